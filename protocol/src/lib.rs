@@ -1,0 +1,20 @@
+//! The words that clients, the server and the guest share. No I/O.
+
+pub mod action;
+pub mod error;
+#[cfg(feature = "server")]
+pub mod event;
+pub mod frame;
+pub mod ids;
+pub mod limits;
+pub mod message;
+pub mod observation;
+#[cfg(feature = "server")]
+pub mod state;
+#[cfg(feature = "server")]
+mod validate;
+
+pub use action::Action;
+pub use error::{Code, Error, Result};
+pub use ids::{ActionId, CheckpointId, ConversationId, RuntimeId, Scope};
+pub use observation::{Observation, Status};

@@ -1,0 +1,4 @@
+//! Sandboxes that outlive their containers.
+
+pub mod engine;
+pub mod policy;

@@ -1,0 +1,69 @@
+//! The entries of a conversation's log. They are stored as written here, so fields are only ever added, with defaults.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    Action, ActionId, CheckpointId, Code, Error, Observation,
+    observation::{Cause, Method},
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    /// From 1, with no gaps.
+    pub seq: u64,
+    /// Never earlier than the event before it.
+    #[schema(value_type = String, format = DateTime)]
+    pub timestamp: Timestamp,
+    #[serde(flatten)]
+    pub body: EventBody,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum EventBody {
+    /// An action was accepted.
+    Action { action_id: ActionId, action: Box<Action> },
+    /// Its one outcome.
+    Observation { action_id: ActionId, observation: Box<Observation> },
+    /// An attempt to bring the container back has started.
+    Recovery(RecoveryAttempt),
+    /// A checkpoint was taken: by a caller, or with no id after a package install.
+    Checkpoint { checkpoint_id: Option<CheckpointId> },
+    /// The conversation stopped on something that only a person can mend.
+    Error(Fatal),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct RecoveryAttempt {
+    pub cause: Cause,
+    pub method: Method,
+    /// From 1; 0 for a step that uses up none, such as a reconnect.
+    pub attempt: u32,
+    pub max_attempts: u32,
+    /// This conversation's action that was under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action_id: Option<ActionId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Fatal {
+    pub code: Code,
+    /// Plain, and the same for every occurrence of the code.
+    pub message: String,
+    pub detail: String,
+    pub retryable: bool,
+}
+
+impl From<&Error> for Fatal {
+    fn from(error: &Error) -> Self {
+        let meaning = error.code.meaning();
+        Self {
+            code: error.code,
+            message: meaning.message.to_owned(),
+            detail: error.detail.clone(),
+            retryable: meaning.retryable,
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Frames on the byte stream between the server and a guest.
+//!
+//! A link can break in the middle of a frame, and the next one carries on with the same stream. So frames have no
+//! length, only marks that occur nowhere else, and a reader finds its place at the next `START`:
+//!
+//! ```text
+//! START 'm' <JSON> END        START 'd' <pipe id, 4 bytes> <bytes> END
+//! ```
+//!
+//! The marks are bytes that UTF-8 never uses, so only binary data needs escaping.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{limits::FRAME_BYTES, message::PipeId};
+
+const START: u8 = 0xF9;
+const END: u8 = 0xFA;
+const ESCAPE: u8 = 0xFB;
+const ESCAPE_MASK: u8 = 0x20;
+const MESSAGE: u8 = b'm';
+const DATA: u8 = b'd';
+
+#[derive(Debug, PartialEq)]
+pub enum Frame<M> {
+    Message(M),
+    Data(PipeId, Vec<u8>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FrameError {
+    #[error("a frame is longer than {FRAME_BYTES} bytes")]
+    TooLong,
+    #[error("a frame is of no known type")]
+    UnknownType,
+    #[error("a frame holds no known message: {0}")]
+    Message(#[from] serde_json::Error),
+}
+
+pub fn encode_message(message: &impl Serialize, out: &mut Vec<u8>) {
+    out.extend([START, MESSAGE]);
+    serde_json::to_writer(&mut *out, message).expect("messages are plain data, and a Vec takes every write");
+    out.push(END);
+}
+
+pub fn encode_data(pipe: PipeId, data: &[u8], out: &mut Vec<u8>) {
+    out.extend([START, DATA]);
+    for mut rest in [&pipe.to_le_bytes(), data] {
+        while let Some(at) = next_mark(rest) {
+            out.extend_from_slice(&rest[..at]);
+            out.extend([ESCAPE, rest[at] ^ ESCAPE_MASK]);
+            rest = &rest[at + 1..];
+        }
+        out.extend_from_slice(rest);
+    }
+    out.push(END);
+}
+
+fn next_mark(bytes: &[u8]) -> Option<usize> {
+    memchr::memchr3(START, END, ESCAPE, bytes)
+}
+
+#[derive(Default)]
+pub struct Decoder {
+    /// `None` between frames, where any byte is noise.
+    body: Option<Vec<u8>>,
+    escaped: bool,
+}
+
+impl Decoder {
+    /// Consumes `input` up to the end of the next frame. `None` means that more is needed. An error costs one frame.
+    pub fn next<M: DeserializeOwned>(&mut self, input: &mut &[u8]) -> Option<Result<Frame<M>, FrameError>> {
+        loop {
+            let (plain, rest) = input.split_at(next_mark(input).unwrap_or(input.len()));
+            *input = rest;
+            if let (Some(body), Some((first, others))) = (&mut self.body, plain.split_first()) {
+                if body.len() + plain.len() > FRAME_BYTES {
+                    self.body = None;
+                    return Some(Err(FrameError::TooLong));
+                }
+                body.push(if std::mem::take(&mut self.escaped) { first ^ ESCAPE_MASK } else { *first });
+                body.extend_from_slice(others);
+            }
+            let mark = *input.split_off_first()?;
+            self.escaped = mark == ESCAPE;
+            if mark == START {
+                self.body = Some(Vec::new());
+            } else if let Some(body) = self.body.take_if(|_| mark == END) {
+                return Some(parse(body));
+            }
+        }
+    }
+}
+
+fn parse<M: DeserializeOwned>(mut body: Vec<u8>) -> Result<Frame<M>, FrameError> {
+    match body[..] {
+        [MESSAGE, ..] => Ok(Frame::Message(serde_json::from_slice(&body[1..])?)),
+        [DATA, a, b, c, d, ..] => {
+            body.drain(..5);
+            Ok(Frame::Data(PipeId::from_le_bytes([a, b, c, d]), body))
+        }
+        _ => Err(FrameError::UnknownType),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn frames_survive_any_noise_before_them_and_any_split(
+            noise in vec(0xF0..=0xFFu8, 0..64), pipe: u32, data in vec(0xF0..=0xFFu8, 0..256), text: String, step in 1..40usize,
+        ) {
+            let mut wire = noise;
+            encode_data(pipe, &data, &mut wire);
+            encode_message(&text, &mut wire);
+            let (mut decoder, mut frames) = (Decoder::default(), Vec::new());
+            for mut chunk in wire.chunks(step) {
+                frames.extend(std::iter::from_fn(|| decoder.next::<String>(&mut chunk)).flatten());
+            }
+            prop_assert_eq!(frames, [Frame::Data(pipe, data), Frame::Message(text)]);
+        }
+
+        #[test]
+        fn a_frame_that_was_cut_short_is_dropped(cut in 0..12usize) {
+            let mut wire = Vec::new();
+            encode_data(7, b"half of it", &mut wire);
+            wire.truncate(cut);
+            encode_message(&"next", &mut wire);
+            let frame = Decoder::default().next::<String>(&mut &wire[..]).unwrap().unwrap();
+            prop_assert_eq!(frame, Frame::Message("next".to_owned()));
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The bounds on what a caller or a guest may send. `docs/limits.md` lists them.
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// A JSON body. Fits 50 MiB of stdin as base64.
+pub const JSON_BODY_BYTES: usize = 72 * MIB;
+/// A `run` command, a job's command or a Python cell.
+pub const COMMAND_BYTES: usize = 4 * MIB;
+/// A shell's, job's, label's or secret's name.
+pub const NAME_BYTES: usize = 128;
+/// Linux's `PATH_MAX`.
+pub const PATH_BYTES: usize = 4096;
+/// Any timeout: a week.
+pub const TIMEOUT_SECONDS: f64 = 604_800.0;
+/// Output in an observation unless it asks otherwise. Split between head and tail: a build prints its plan first and
+/// its failure last.
+pub const DEFAULT_OUTPUT_BYTES: usize = 256 * KIB;
+/// The most that `max_output_bytes` may ask for, for each stream.
+pub const MAX_OUTPUT_BYTES: usize = 64 * MIB;
+/// One frame between the server and a guest.
+pub const FRAME_BYTES: usize = 256 * MIB;
+/// Bytes that either end of a pipe may send before the other grants more.
+pub const PIPE_WINDOW_BYTES: usize = 2 * MIB;
+/// One data frame of a pipe: small enough that an action never waits long behind a transfer.
+pub const PIPE_CHUNK_BYTES: usize = 128 * KIB;
+/// Entries in a runtime's `env`, `labels`, `persist` or `mcp_servers`.
+pub const MAP_ENTRIES: usize = 256;

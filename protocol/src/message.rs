@@ -1,0 +1,184 @@
+//! What the server and a guest say to each other.
+//!
+//! The server speaks first, with [`Hello`], and may do so again at any time: a new link begins, and the old one's
+//! pipes are closed. A server meets the guests of earlier releases, so fields are only ever added, with defaults.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Action, ActionId, Error, Observation, Scope,
+    observation::{Job, Live},
+};
+
+/// Raised only for a change that an older guest cannot ignore. A guest of another version is replaced.
+pub const VERSION: u32 = 1;
+
+pub type PipeId = u32;
+pub type Secrets = BTreeMap<String, String>;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToGuest {
+    Hello(Hello),
+    /// Answered by `Pong`.
+    Ping,
+    /// Claims the action in the journal and runs it. Ignored if this attempt, or a later one, is already claimed.
+    Start(Box<Start>),
+    /// Stops an action under way, which then finishes as `interrupted` with the code `cancelled`.
+    Cancel(ActionId),
+    /// The outcome is stored, so the journal may forget the action.
+    Acknowledge(ActionId),
+    /// Replaces a scope's secrets. The runtime's own apply to every scope. A value stays masked once it was known.
+    SetSecrets(Scope, Secrets),
+    /// Ends a conversation's shells and interpreter, and forgets their state.
+    CloseScope(Scope),
+    /// Answered by `PipeOpened` or `PipeClosed`.
+    OpenPipe {
+        pipe: PipeId,
+        scope: Scope,
+        target: PipeTarget,
+    },
+    /// The guest may send this many more bytes.
+    PipeCredit {
+        pipe: PipeId,
+        bytes: usize,
+    },
+    /// No more data follows: an upload is complete.
+    PipeEof(PipeId),
+    /// Gives the pipe up: an upload is discarded, a process killed.
+    ClosePipe(PipeId),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FromGuest {
+    /// Followed by `Finished` for each claimed action that is no longer running.
+    Welcome(Welcome),
+    Pong(Vitals),
+    Live(Scope, Live),
+    /// In the journal before it is sent. `attempts` counts on from `Start::attempt`. An action that an earlier guest
+    /// left unfinished is `interrupted`, with the code `cut_off` and its output so far.
+    Finished(Box<Observation>),
+    /// The journal could not record a claim, so it has a new epoch. Sent before the unrecorded action starts.
+    Epoch(String),
+    /// A command that `Plan::installs` packages ended with status 0, whether or not anybody was waiting for it.
+    Installed,
+    /// `size` is a file's length, where it is known.
+    PipeOpened {
+        pipe: PipeId,
+        size: Option<u64>,
+    },
+    /// The server may send this many more bytes.
+    PipeCredit {
+        pipe: PipeId,
+        bytes: usize,
+    },
+    /// The pipe's last word. With no error, all data was sent, or an upload is in place.
+    PipeClosed {
+        pipe: PipeId,
+        error: Option<Error>,
+    },
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u32,
+    /// Echoed in `Welcome`. Whatever arrives before that was meant for an earlier link.
+    pub nonce: u64,
+    /// Made if it is missing.
+    pub working_dir: String,
+    /// Who runs actions, as Docker's `USER`: `name`, `uid`, `name:group` or `uid:gid`. `None` is the guest's own user.
+    pub user: Option<String>,
+    /// Added to the guest's own environment, which is the image's.
+    pub env: BTreeMap<String, String>,
+    /// Kept paths that the image did not have. They are given to `user`, once.
+    pub new_paths: Vec<String>,
+    pub secrets: Vec<(Scope, Secrets)>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Welcome {
+    pub version: u32,
+    pub nonce: u64,
+    /// Differs each time a guest starts: an unchanged one means that no process was lost.
+    pub life: String,
+    /// While this is unchanged, an action that is not in `claimed` has never started.
+    pub epoch: String,
+    pub claimed: Vec<ActionId>,
+    /// Why the guest cannot work: no shell starts, or the user is unknown.
+    pub fault: Option<Error>,
+    /// Jobs that ended with the previous guest. Those with `restart` are running again.
+    pub ended_jobs: Vec<Job>,
+    /// A shell's saved state, or a Python interpreter's variables, did not come back.
+    pub shell_state_lost: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vitals {
+    /// A command or a job is running, so the runtime is not idle.
+    pub busy: bool,
+    /// No shell can be started any more.
+    pub fault: Option<Error>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub id: ActionId,
+    /// From 1.
+    pub attempt: u32,
+    pub scope: Scope,
+    pub action: Action,
+    pub plan: Plan,
+}
+
+/// The server's policy for one action, decided beforehand so that the guest can follow it with no server attached.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// Seconds between progress reports; 0 for none.
+    pub progress_seconds: f64,
+    /// For a `run` with no `timeout`, in seconds. At the end of one, a command that still works gets the next; one
+    /// that is idle, or has had the last, is left running.
+    pub periods: Vec<f64>,
+    /// For a lone install: the same command with its non-interactive flag, run once if the first blocks on a prompt.
+    pub rerun: Option<String>,
+    /// For installs inside a list: programs whose own yes-or-no question is answered in place.
+    pub confirm: Vec<String>,
+    /// The command installs packages.
+    pub installs: bool,
+    /// Advice for this kind of command, should it be left running.
+    pub advice: Vec<String>,
+}
+
+/// The other end of a byte stream. Pipes are not journalled, and end with their link.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PipeTarget {
+    ReadFile {
+        path: String,
+        user: Option<String>,
+    },
+    /// Makes parents. The file appears whole at `PipeEof`, or not at all.
+    WriteFile {
+        path: String,
+        user: Option<String>,
+        mode: Option<u32>,
+    },
+    /// A tar of a folder's contents, named relative to it.
+    ReadArchive {
+        path: String,
+        user: Option<String>,
+    },
+    /// Unpacks a tar into a folder, which is made if need be.
+    WriteArchive {
+        path: String,
+        user: Option<String>,
+    },
+    /// A process's stdin and stdout. If it fails, the end of its stderr is in the error.
+    Process {
+        argv: Vec<String>,
+        env: BTreeMap<String, String>,
+        cwd: Option<String>,
+    },
+}

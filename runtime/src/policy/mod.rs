@@ -1,1 +1,3 @@
 //! Decisions, as pure functions.
+
+pub mod commands;

@@ -1,0 +1,173 @@
+//! Splits shell text into the programs that it waits for.
+//!
+//! The parser recurses and backtracks, so it sees only text that is short and shallow. Any other has no known parts.
+
+use std::panic;
+
+use brush_parser::{
+    ParserOptions, Token,
+    ast::{self, Command, CommandPrefixOrSuffixItem, CompoundCommand, CompoundList, SeparatorOperator},
+};
+
+use super::program::Program;
+
+/// Fits a file written through a here-document, and is read in about a millisecond.
+const TEXT_BYTES: usize = 32 * 1024;
+const TOKENS: usize = 1024;
+/// Backtracking doubles the parser's work with each level.
+const DEPTH: usize = 5;
+/// Constructs that may each cost a stack frame, counted however they nest.
+const RECURSIONS: usize = 64;
+
+pub struct Word {
+    /// Without its quotes.
+    pub text: String,
+    /// Counted in characters of the source.
+    pub end: usize,
+}
+
+#[derive(Default)]
+pub struct Script {
+    /// In order, without those sent to the background.
+    pub pipelines: Vec<Vec<Program>>,
+    /// The text is one simple command, and runs nothing else.
+    pub lone: bool,
+    /// This is the script of a `sh -c`, inside which no other is followed.
+    nested: bool,
+}
+
+impl Script {
+    pub fn parse(text: &str) -> Self {
+        let mut script = Self::default();
+        if let Some(tree) = syntax_tree(text) {
+            script.lone = is_one_command(&tree) && !["$(", "`", "<(", ">("].iter().any(|start| text.contains(start));
+            tree.complete_commands.iter().for_each(|list| script.add_list(list));
+        }
+        script
+    }
+
+    pub fn of_argv(argv: &[String]) -> Self {
+        let mut script = Self::default();
+        let words = argv.iter().take(TOKENS).take_while(|text| text.len() <= TEXT_BYTES);
+        let program = script.see_through(words.map(|text| Word { text: text.clone(), end: 0 }).collect());
+        script.pipelines.extend(program.map(|program| vec![program]));
+        script
+    }
+
+    /// The `!command` and `%pip` lines of a Python cell.
+    pub fn of_cell(code: &str) -> Self {
+        let lines = code[..code.floor_char_boundary(TEXT_BYTES)].lines();
+        let commands: Vec<_> = lines.filter_map(|line| line.trim_start().strip_prefix(['!', '%'])).collect();
+        if commands.is_empty() { Self::default() } else { Self::parse(&commands.join("\n")) }
+    }
+
+    pub fn programs(&self) -> impl Iterator<Item = &Program> {
+        self.pipelines.iter().flatten()
+    }
+
+    fn add_list(&mut self, list: &CompoundList) {
+        for item in list.0.iter().filter(|item| matches!(item.1, SeparatorOperator::Sequence)) {
+            for (_, pipeline) in &item.0 {
+                let programs = pipeline.seq.iter().filter_map(|command| self.program(command)).collect();
+                self.pipelines.push(programs);
+            }
+        }
+    }
+
+    /// A command that holds others adds those instead.
+    fn program(&mut self, command: &Command) -> Option<Program> {
+        match command {
+            Command::Simple(simple) => {
+                let arguments = simple.suffix.iter().flat_map(|suffix| &suffix.0).filter_map(|item| match item {
+                    CommandPrefixOrSuffixItem::Word(word) | CommandPrefixOrSuffixItem::AssignmentWord(_, word) => {
+                        Some(word)
+                    }
+                    CommandPrefixOrSuffixItem::IoRedirect(_) | CommandPrefixOrSuffixItem::ProcessSubstitution(..) => {
+                        None
+                    }
+                });
+                let words = simple.word_or_name.iter().chain(arguments).map(|word| Word {
+                    text: brush_parser::unquote_str(&word.value),
+                    end: word.loc.as_ref().map_or(usize::MAX, |span| span.end.index),
+                });
+                self.see_through(words.collect())
+            }
+            Command::Compound(compound, _) => {
+                lists(compound).into_iter().for_each(|list| self.add_list(list));
+                None
+            }
+            Command::Function(_) | Command::ExtendedTest(..) => None,
+        }
+    }
+
+    fn see_through(&mut self, words: Vec<Word>) -> Option<Program> {
+        let program = Program::new(words)?;
+        let Some(tree) = program.shell_script().filter(|_| !self.nested).and_then(syntax_tree) else {
+            return Some(program);
+        };
+        (self.lone, self.nested) = (false, true);
+        tree.complete_commands.iter().for_each(|list| self.add_list(list));
+        self.nested = false;
+        None
+    }
+}
+
+fn lists(compound: &CompoundCommand) -> Vec<&CompoundList> {
+    match compound {
+        CompoundCommand::BraceGroup(group) => vec![&group.list],
+        CompoundCommand::Subshell(subshell) => vec![&subshell.list],
+        CompoundCommand::ForClause(clause) => vec![&clause.body.list],
+        CompoundCommand::ArithmeticForClause(clause) => vec![&clause.body.list],
+        CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => vec![&clause.0, &clause.1.list],
+        CompoundCommand::CaseClause(clause) => clause.cases.iter().filter_map(|case| case.cmd.as_ref()).collect(),
+        CompoundCommand::IfClause(clause) => {
+            let elses = clause.elses.iter().flatten().flat_map(|other| other.condition.iter().chain([&other.body]));
+            [&clause.condition, &clause.then].into_iter().chain(elses).collect()
+        }
+        CompoundCommand::Arithmetic(_) | CompoundCommand::Coprocess(_) => Vec::new(),
+    }
+}
+
+fn is_one_command(tree: &ast::Program) -> bool {
+    let [CompoundList(items)] = tree.complete_commands.as_slice() else { return false };
+    matches!(items.as_slice(), [item] if item.0.additional.is_empty() && matches!(item.0.first.seq[..], [Command::Simple(_)]))
+}
+
+fn syntax_tree(text: &str) -> Option<ast::Program> {
+    let expansions = || text.as_bytes().windows(2).filter(|pair| matches!(pair, [b'$', b'(' | b'{' | b'['])).count();
+    if text.len() > TEXT_BYTES || expansions() > RECURSIONS {
+        return None;
+    }
+    let parse = || {
+        let options = ParserOptions::default();
+        // The tokenizer never returns if the text ends on the line that opens a here-document with an empty tag.
+        let text = format!("{text}\n\n");
+        let tokens = brush_parser::uncached_tokenize_str(&text, &options.tokenizer_options()).ok()?;
+        is_shallow(&tokens).then(|| brush_parser::parse_tokens(&tokens, &options).ok())?
+    };
+    // The parser unwraps in places, as on a descriptor number that overflows.
+    panic::catch_unwind(parse).ok()?
+}
+
+/// Errs towards too deep: any word that could open a level does, but only a command's first word closes one.
+fn is_shallow(tokens: &[Token]) -> bool {
+    let prefixes = tokens.iter().filter(|token| matches!(token.to_str(), "!" | "coproc")).count();
+    let mut closers = Vec::new();
+    let mut starts_command = true;
+    let within_depth = |token: &Token| {
+        let text = token.to_str();
+        let closes = closers.last() == Some(&text) && (starts_command || text == ")");
+        match text {
+            _ if closes => _ = closers.pop(),
+            "(" => closers.push(")"),
+            "{" => closers.push("}"),
+            "if" => closers.push("fi"),
+            "case" => closers.push("esac"),
+            "for" | "while" | "until" => closers.push("done"),
+            _ => {}
+        }
+        starts_command = closes || matches!(text, ";" | ";;" | "&" | "\n");
+        closers.len() <= DEPTH
+    };
+    tokens.len() <= TOKENS && prefixes <= RECURSIONS && tokens.iter().all(within_depth)
+}

@@ -1,0 +1,129 @@
+//! Stands between one server and the Docker engine, so that a test can take the engine away from that server alone.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{UnixListener, UnixStream},
+    task::{JoinHandle, JoinSet},
+};
+
+use crate::docker::docker;
+
+/// The engine's socket on this machine.
+pub async fn engine_socket() -> Result<PathBuf> {
+    let host = docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]).await?;
+    Ok(host.strip_prefix("unix://").with_context(|| format!("the engine at {host} is not on a unix socket"))?.into())
+}
+
+struct Refusal {
+    path_part: String,
+    status: u16,
+    left: usize,
+}
+
+type Refusals = Arc<Mutex<Vec<Refusal>>>;
+
+pub struct EngineProxy {
+    directory: TempDir,
+    engine: PathBuf,
+    refusals: Refusals,
+    task: Option<JoinHandle<()>>,
+}
+
+impl EngineProxy {
+    pub async fn start() -> Result<Self> {
+        let (directory, engine) = (tempfile::tempdir()?, engine_socket().await?);
+        let mut proxy = Self { directory, engine, refusals: Refusals::default(), task: None };
+        proxy.restore()?;
+        Ok(proxy)
+    }
+
+    /// The value for `DOCKER_HOST`.
+    pub fn host(&self) -> String {
+        format!("unix://{}", self.socket().display())
+    }
+
+    /// Breaks every connection, and refuses new ones.
+    pub async fn cut(&mut self) {
+        if let Some(task) = self.task.take() {
+            task.abort();
+            let _ = task.await;
+        }
+    }
+
+    /// Takes connections again after a `cut`.
+    pub fn restore(&mut self) -> Result<()> {
+        let _ = std::fs::remove_file(self.socket());
+        let listener = UnixListener::bind(self.socket())?;
+        let (engine, refusals) = (self.engine.clone(), self.refusals.clone());
+        self.task = Some(tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((client, _)) = listener.accept().await {
+                connections.spawn(relay(client, engine.clone(), refusals.clone()));
+                while connections.try_join_next().is_some() {}
+            }
+        }));
+        Ok(())
+    }
+
+    /// Answers the next `times` requests whose first line holds `path_part`, in the engine's place.
+    pub fn refuse(&self, path_part: &str, status: u16, times: usize) {
+        self.refusals.lock().push(Refusal { path_part: path_part.to_owned(), status, left: times });
+    }
+
+    /// How many of the refusals no request has met yet.
+    pub fn refusals_left(&self) -> usize {
+        self.refusals.lock().iter().map(|refusal| refusal.left).sum()
+    }
+
+    fn socket(&self) -> PathBuf {
+        self.directory.path().join("engine.sock")
+    }
+}
+
+impl Drop for EngineProxy {
+    fn drop(&mut self) {
+        self.task.iter().for_each(JoinHandle::abort);
+    }
+}
+
+/// The client never pipelines, so a request always starts a read.
+fn refusal_for(chunk: &[u8], refusals: &Refusals) -> Option<u16> {
+    let line = str::from_utf8(chunk.split(|&byte| byte == b'\r').next()?).ok()?.strip_suffix(" HTTP/1.1")?;
+    let mut refusals = refusals.lock();
+    let refusal = refusals.iter_mut().find(|refusal| refusal.left > 0 && line.contains(&refusal.path_part))?;
+    refusal.left -= 1;
+    Some(refusal.status)
+}
+
+async fn relay(mut client: UnixStream, engine: PathBuf, refusals: Refusals) -> std::io::Result<()> {
+    let mut engine = UnixStream::connect(engine).await?;
+    let ((mut from_client, mut to_client), (mut from_engine, mut to_engine)) = (client.split(), engine.split());
+    let requests = async {
+        let mut buffer = vec![0; 64 * 1024];
+        loop {
+            let length = from_client.read(&mut buffer).await?;
+            if length == 0 {
+                to_engine.shutdown().await?;
+                return std::future::pending::<std::io::Result<u16>>().await;
+            }
+            if let Some(status) = refusal_for(&buffer[..length], &refusals) {
+                return Ok(status);
+            }
+            to_engine.write_all(&buffer[..length]).await?;
+        }
+    };
+    let status = tokio::select! {
+        status = requests => status?,
+        copied = tokio::io::copy(&mut from_engine, &mut to_client) => return copied.map(drop),
+    };
+    let body = r#"{"message":"refused by the test's proxy"}"#;
+    let head = format!("HTTP/1.1 {status} Refused\r\nContent-Type: application/json\r\nConnection: close");
+    to_client.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).await?;
+    // Closing with the request's body unread would reset the connection before the answer is read.
+    tokio::io::copy(&mut from_client, &mut tokio::io::sink()).await.map(drop)
+}

@@ -1,0 +1,137 @@
+//! The byte stream to the server. The guest never waits for it: a server that is slow or away costs only live output.
+
+use std::{
+    fs::{self, File, Permissions},
+    io,
+    os::{
+        fd::OwnedFd,
+        unix::{fs::PermissionsExt, net::UnixListener},
+    },
+    path::Path,
+};
+
+use lifeboat_protocol::{
+    frame::{self, Decoder, Frame},
+    message::{FromGuest, PipeId, ToGuest},
+};
+use rustix::{io::ioctl_fionbio, stdio};
+
+use crate::{
+    stream::{self, Got, Outbox},
+    task::{Ready, Wants},
+};
+
+/// Past this backlog, live output and pipes wait, so that an answer is never far from the front.
+const CONGESTED_BYTES: usize = 256 * 1024;
+
+pub struct Link {
+    listener: Option<UnixListener>,
+    connection: Option<Connection>,
+    decoder: Decoder,
+    outbox: Outbox,
+}
+
+struct Connection {
+    input: OwnedFd,
+    output: OwnedFd,
+}
+
+impl Connection {
+    fn new(input: OwnedFd, output: OwnedFd) -> io::Result<Self> {
+        ioctl_fionbio(&input, true)?;
+        ioctl_fionbio(&output, true)?;
+        Ok(Self { input, output })
+    }
+}
+
+impl Link {
+    /// Moves the link off the standard descriptors, where any program may write through `/proc/1/fd`.
+    pub fn on_stdio() -> io::Result<Self> {
+        let connection = Connection::new(stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?)?;
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null))?;
+        Ok(Self::new(None, Some(connection)))
+    }
+
+    pub fn on_socket(path: &Path) -> io::Result<Self> {
+        _ = fs::remove_file(path);
+        let listener = UnixListener::bind(path)?;
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        listener.set_nonblocking(true)?;
+        Ok(Self::new(Some(listener), None))
+    }
+
+    fn new(listener: Option<UnixListener>, connection: Option<Connection>) -> Self {
+        Self { listener, connection, decoder: Decoder::default(), outbox: Outbox::default() }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.connection.is_some()
+    }
+
+    pub fn is_congested(&self) -> bool {
+        self.outbox.len() > CONGESTED_BYTES
+    }
+
+    pub fn send(&mut self, message: &FromGuest) {
+        self.send_with(|wire| frame::encode_message(message, wire));
+    }
+
+    pub fn send_data(&mut self, pipe: PipeId, data: &[u8]) {
+        self.send_with(|wire| frame::encode_data(pipe, data, wire));
+    }
+
+    fn send_with(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
+        if self.is_connected() {
+            let mut wire = Vec::with_capacity(512);
+            encode(&mut wire);
+            self.outbox.push(wire);
+        }
+    }
+
+    /// Drops what was meant for an earlier link. The reader finds its place at the next frame.
+    pub fn discard_unsent(&mut self) {
+        self.outbox = Outbox::default();
+    }
+
+    pub fn flush(&mut self) {
+        if let Some(connection) = &self.connection {
+            self.outbox.flush(&connection.output);
+        }
+    }
+
+    pub fn wants<'a>(&'a self, wants: &mut Wants<'a>) {
+        if let Some(listener) = &self.listener {
+            wants.read(listener);
+        }
+        if let Some(connection) = &self.connection {
+            wants.read(&connection.input);
+            if !self.outbox.is_empty() {
+                wants.write(&connection.output);
+            }
+        }
+    }
+
+    /// The frames that have arrived, less those that do not parse.
+    pub fn receive(&mut self, ready: &Ready) -> Vec<Frame<ToGuest>> {
+        let mut frames = Vec::new();
+        if let Some(connection) = self.connection.as_ref().filter(|connection| ready.has(&connection.input)) {
+            let got = stream::read(&connection.input, |mut bytes| {
+                frames.extend(std::iter::from_fn(|| self.decoder.next(&mut bytes)).flatten());
+            });
+            if got == Got::End {
+                self.replace(None);
+            }
+        }
+        if let Some(listener) = self.listener.as_ref().filter(|listener| ready.has(listener))
+            && let Ok((socket, _)) = listener.accept()
+        {
+            self.replace(socket.try_clone().and_then(|input| Connection::new(input.into(), socket.into())).ok());
+        }
+        frames
+    }
+
+    fn replace(&mut self, connection: Option<Connection>) {
+        *self = Self::new(self.listener.take(), connection);
+    }
+}

@@ -1,0 +1,227 @@
+//! The guest's one loop: sleep until something happens, tell the task that it concerns, send what is to be said.
+//!
+//! There is one thread, because none can be made at the pids limit. A turn does a bounded amount of work for each
+//! task, so a flood delays nothing; with no work there is no wakeup.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    time::Instant,
+};
+
+use lifeboat_protocol::{
+    Action, Code, Result,
+    frame::Frame,
+    message::{FromGuest, Hello, Start, ToGuest, VERSION, Vitals, Welcome},
+};
+use rustix::process::{getpid, set_child_subreaper};
+
+use crate::{
+    cli::{Options, Role},
+    context::Context,
+    exec::Execution,
+    file_action::FileAction,
+    journal::{self, Claim, Journal},
+    link::Link,
+    logs::Logs,
+    pipes::Pipe,
+    process,
+    procfs::{self, OomKills},
+    sandbox::Sandbox,
+    shell::{self, Shell},
+    sys::Signals,
+    task::{Event, Key, Ready, Task, Wants},
+};
+
+pub struct Reactor {
+    cx: Context,
+    signals: Signals,
+    tasks: BTreeMap<Key, Box<dyn Task>>,
+    life: String,
+    /// Nothing runs before the first `Hello`, which says as whom.
+    greeted: bool,
+}
+
+impl Reactor {
+    pub fn new(Options { state_dir, socket, role }: Options) -> io::Result<Self> {
+        let signals = Signals::catch()?;
+        set_child_subreaper(Some(getpid()))?;
+        // A full or read-only disk costs the journal, not the guest.
+        _ = fs::create_dir_all(&state_dir);
+        _ = fs::set_permissions(&state_dir, Permissions::from_mode(0o711));
+        let cx = Context {
+            role,
+            journal: Journal::open(&state_dir, role),
+            logs: Logs::open(&state_dir),
+            sandbox: Sandbox::new(&state_dir),
+            oom_kills: OomKills::open(),
+            link: socket.as_deref().map_or_else(Link::on_stdio, Link::on_socket)?,
+            state_dir,
+        };
+        Ok(Self { cx, signals, tasks: BTreeMap::new(), life: journal::random_id(), greeted: false })
+    }
+
+    pub fn run(mut self) {
+        while self.turn() && (self.cx.role == Role::Primary || self.cx.link.is_connected()) {
+            if !self.cx.link.is_connected() {
+                self.close_pipes();
+            }
+            self.cx.link.flush();
+            self.cx.logs.sweep();
+            self.tasks.retain(|_, task| !task.is_done());
+        }
+        procfs::kill_descendants();
+    }
+
+    /// False when it is time to stop.
+    fn turn(&mut self) -> bool {
+        let (own, of_tasks) = self.sleep();
+        for (task, ready) in self.tasks.values_mut().zip(of_tasks) {
+            if let Some(ready) = ready {
+                task.handle(Event::Wake(&ready), &mut self.cx);
+            }
+        }
+        let Some(ready) = own else { return true };
+        if ready.has(&self.signals) {
+            if self.signals.stop_requested() {
+                return false;
+            }
+            while let Some((pid, exit)) = process::reap() {
+                self.tell_all(|| Event::Exited(pid, exit));
+            }
+        }
+        for frame in self.cx.link.receive(&ready) {
+            match frame {
+                Frame::Message(message) => self.obey(message),
+                Frame::Data(pipe, data) => self.tell(&Key::Pipe(pipe), Event::Data(data)),
+            }
+        }
+        true
+    }
+
+    /// What is ready for the reactor itself, and for each task in order.
+    fn sleep(&self) -> (Option<Ready>, Vec<Option<Ready>>) {
+        let mut wants = Wants::default();
+        let own = wants.share(|wants| {
+            wants.read(&self.signals);
+            self.cx.link.wants(wants);
+        });
+        let shares: Vec<_> = self.tasks.values().map(|task| wants.share(|wants| task.wants(wants, &self.cx))).collect();
+        wants.wait();
+        let now = Instant::now();
+        (wants.ready(own, now), shares.into_iter().map(|share| wants.ready(share, now)).collect())
+    }
+
+    fn tell(&mut self, key: &Key, event: Event<'_>) {
+        if let Some(task) = self.tasks.get_mut(key) {
+            task.handle(event, &mut self.cx);
+        }
+    }
+
+    fn tell_all(&mut self, event: impl Fn() -> Event<'static>) {
+        self.tasks.values_mut().for_each(|task| task.handle(event(), &mut self.cx));
+    }
+
+    fn close(&mut self, chosen: impl Fn(&Key) -> bool) {
+        for (_, mut task) in self.tasks.extract_if(.., |key, _| chosen(key)) {
+            task.handle(Event::Close, &mut self.cx);
+        }
+    }
+
+    fn close_pipes(&mut self) {
+        self.close(|key| matches!(key, Key::Pipe(_)));
+    }
+
+    fn obey(&mut self, message: ToGuest) {
+        match message {
+            ToGuest::Hello(hello) => self.greet(hello),
+            _ if !self.greeted => {}
+            ToGuest::Ping => self.pong(),
+            ToGuest::Start(start) => self.claim(start),
+            ToGuest::Cancel(id) => self.tell_all(|| Event::Cancel(id)),
+            ToGuest::Acknowledge(id) => self.cx.journal.acknowledge(id),
+            ToGuest::SetSecrets(scope, secrets) => {
+                self.cx.sandbox.set_secrets(scope, secrets);
+                self.tell_all(|| Event::SecretsChanged);
+            }
+            ToGuest::CloseScope(scope) => {
+                self.close(|key| key.scope() == Some(scope));
+                shell::forget_scope(&self.cx.state_dir, scope);
+                if scope.is_some() {
+                    self.cx.sandbox.set_secrets(scope, BTreeMap::new());
+                }
+            }
+            ToGuest::OpenPipe { pipe, scope, target } => match Pipe::open(pipe, scope, target, &mut self.cx) {
+                Ok(task) => drop(self.tasks.insert(Key::Pipe(pipe), Box::new(task))),
+                Err(error) => self.cx.link.send(&FromGuest::PipeClosed { pipe, error: Some(error) }),
+            },
+            ToGuest::PipeCredit { pipe, bytes } => self.tell(&Key::Pipe(pipe), Event::Credit(bytes)),
+            ToGuest::PipeEof(pipe) => self.tell(&Key::Pipe(pipe), Event::Eof),
+            ToGuest::ClosePipe(pipe) => self.close(|key| *key == Key::Pipe(pipe)),
+        }
+    }
+
+    fn greet(&mut self, hello: Hello) {
+        self.close_pipes();
+        let nonce = hello.nonce;
+        self.cx.link.discard_unsent();
+        self.cx.sandbox.configure(hello);
+        self.tell_all(|| Event::SecretsChanged);
+        self.greeted = true;
+        let (claimed, outcomes) = self.cx.journal.review(&self.cx.logs);
+        let welcome = Welcome {
+            version: VERSION,
+            nonce,
+            life: self.life.clone(),
+            epoch: self.cx.journal.epoch(),
+            claimed,
+            fault: self.cx.sandbox.fault(),
+            ended_jobs: Vec::new(),
+            shell_state_lost: shell::any_state_lost(&self.cx.state_dir),
+        };
+        self.cx.link.send(&FromGuest::Welcome(welcome));
+        outcomes.into_iter().for_each(|outcome| self.cx.link.send(&FromGuest::Finished(outcome)));
+    }
+
+    fn pong(&mut self) {
+        for outcome in self.cx.journal.foreign_outcomes(&self.cx.logs) {
+            self.cx.link.send(&FromGuest::Finished(outcome));
+        }
+        let busy = !self.cx.journal.running().is_empty() || self.tasks.values().any(|task| task.is_busy());
+        let fault = self.cx.sandbox.fault();
+        self.cx.link.send(&FromGuest::Pong(Vitals { busy, fault }));
+    }
+
+    fn claim(&mut self, start: Box<Start>) {
+        let id = start.id;
+        match self.cx.journal.claim(id, start.attempt) {
+            Claim::Taken => return,
+            Claim::Recorded => {}
+            Claim::Unrecorded(epoch) => {
+                self.cx.link.send(&FromGuest::Epoch(epoch));
+                self.cx.link.flush();
+            }
+        }
+        if let Err(error) = self.begin(start) {
+            self.cx.fail(id, error);
+        }
+    }
+
+    fn begin(&mut self, start: Box<Start>) -> Result<()> {
+        let cx = &mut self.cx;
+        if let Some(name) = start.action.shell() {
+            let shell = self.tasks.entry(Key::Shell(start.scope, name.into()));
+            shell.or_insert_with(|| Box::new(Shell::new(start.scope, name, cx))).handle(Event::Start(start), cx);
+            return Ok(());
+        }
+        let task: Box<dyn Task> = match &start.action {
+            Action::Exec(exec) => Box::new(Execution::start(&start, exec, cx)?),
+            action if FileAction::serves(action) => Box::new(FileAction::start(&start, cx)?),
+            action => return Err(Code::Unsupported.because(format!("this guest cannot run `{}`", action.kind()))),
+        };
+        self.tasks.insert(Key::Action(start.id), task);
+        Ok(())
+    }
+}

@@ -1,0 +1,177 @@
+//! Where and as whom actions run, and whether they still can.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::OsString,
+    fs,
+    os::unix::fs::{MetadataExt, chown},
+    path::{Path, PathBuf},
+    process::Stdio,
+    thread,
+    time::{Duration, Instant},
+};
+
+use lifeboat_protocol::{
+    Code, Error, Result, Scope,
+    message::{Hello, Secrets},
+};
+use rustix::{
+    fs::{Access, access},
+    process::{WaitOptions, waitpid},
+};
+
+use crate::{output::Masker, process::Launch, users::User};
+
+/// Docker's, for an image that sets none.
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// A shell with nothing to do takes a millisecond. One that takes longer than this is on a busy host, not broken.
+const SHELL_TRIAL: Duration = Duration::from_millis(250);
+
+pub struct Sandbox {
+    pub working_dir: PathBuf,
+    pub masker: Masker,
+    user: Result<User>,
+    env: BTreeMap<String, String>,
+    secrets: BTreeMap<Scope, Secrets>,
+    shell: Option<PathBuf>,
+    /// Holds `yes` or `no` from the first start on this journal: an image that never had a shell is healthy without.
+    had_shell_file: PathBuf,
+    had_shell: Option<bool>,
+}
+
+impl Sandbox {
+    pub fn new(state_dir: &Path) -> Self {
+        let had_shell_file = state_dir.join("had-shell");
+        Self {
+            working_dir: "/".into(),
+            masker: Masker::default(),
+            user: Ok(User::own()),
+            env: BTreeMap::new(),
+            secrets: BTreeMap::new(),
+            shell: None,
+            had_shell: fs::read(&had_shell_file).ok().map(|answer| answer != b"no"),
+            had_shell_file,
+        }
+    }
+
+    pub fn configure(&mut self, hello: Hello) {
+        self.user = hello.user.as_deref().filter(|spec| !spec.is_empty()).map_or_else(|| Ok(User::own()), User::find);
+        self.working_dir = hello.working_dir.into();
+        self.env = hello.env;
+        self.secrets.clear();
+        for (scope, secrets) in hello.secrets {
+            self.set_secrets(scope, secrets);
+        }
+        // A path that no longer belongs to root was given away before.
+        let untouched = |path: &&Path| fs::metadata(path).is_ok_and(|folder| folder.uid() == 0);
+        let made = (!self.working_dir.exists() && fs::create_dir_all(&self.working_dir).is_ok())
+            .then_some(self.working_dir.as_path());
+        if let Ok(user) = &self.user {
+            for path in hello.new_paths.iter().map(Path::new).chain(made).filter(untouched) {
+                _ = chown(path, Some(user.uid), Some(user.gid));
+            }
+        }
+    }
+
+    pub fn set_secrets(&mut self, scope: Scope, secrets: Secrets) {
+        self.masker.add(secrets.values());
+        if secrets.is_empty() {
+            self.secrets.remove(&scope);
+        } else {
+            self.secrets.insert(scope, secrets);
+        }
+    }
+
+    /// The runtime's secrets and the scope's own.
+    pub fn secrets(&self, scope: Scope) -> Secrets {
+        [None, scope].iter().filter_map(|scope| self.secrets.get(scope)).flat_map(Secrets::clone).collect()
+    }
+
+    /// Whether the runtime's own `env` has this variable.
+    pub fn sets(&self, name: &str) -> bool {
+        self.env.contains_key(name)
+    }
+
+    /// The user that an action names, else the runtime's.
+    pub fn user(&self, spec: Option<&str>) -> Result<User> {
+        spec.map_or_else(|| self.user.clone(), User::find)
+    }
+
+    pub fn launch(&self, scope: Scope, user: Option<&str>, cwd: Option<&str>) -> Result<Launch> {
+        let user = self.user(user)?;
+        let cwd = cwd.map_or_else(|| self.working_dir.clone(), |cwd| self.working_dir.join(cwd));
+        let mut launch = Launch { user: user.clone(), cwd, env: env::vars_os().collect() };
+        launch.env.entry("PATH".into()).or_insert(DEFAULT_PATH.into());
+        // The engine sets HOME for the guest's own user. Any other value is the image's choice, and stands.
+        let is_default = |home: &OsString| home == "/root" || home == "/";
+        if launch.env.get(&OsString::from("HOME")).is_none_or(|home| user.uid != 0 && is_default(home)) {
+            launch.add_env([("HOME", user.home)]);
+        }
+        launch.add_env(user.name.iter().flat_map(|name| [("USER", name), ("LOGNAME", name)]));
+        launch.add_env(&self.env);
+        launch.add_env(self.secrets(scope));
+        Ok(launch)
+    }
+
+    /// Bash, else `sh`. While the one that last started is still there, this costs one system call.
+    pub fn shell(&mut self) -> Option<PathBuf> {
+        if !self.shell.as_deref().is_some_and(is_executable) {
+            self.shell = self.find_shell();
+        }
+        self.shell.clone()
+    }
+
+    /// The shell did not start, so it has to prove itself again.
+    pub fn doubt_shell(&mut self) {
+        self.shell = None;
+    }
+
+    /// Why no action can be trusted to run here.
+    pub fn fault(&mut self) -> Option<Error> {
+        if let Err(error) = &self.user {
+            return Some(error.clone());
+        }
+        let has_shell = self.shell().is_some();
+        let had_shell = *self.had_shell.get_or_insert_with(|| {
+            _ = fs::write(&self.had_shell_file, if has_shell { "yes" } else { "no" });
+            has_shell
+        });
+        (had_shell && !has_shell).then(no_shell)
+    }
+
+    fn find_shell(&self) -> Option<PathBuf> {
+        let launch = self.launch(None, None, Some("/")).ok()?;
+        let path = launch.env.get(&OsString::from("PATH")).cloned().unwrap_or_default();
+        let folders: Vec<PathBuf> = env::split_paths(&path).chain(env::split_paths(DEFAULT_PATH)).collect();
+        let candidates = ["bash", "sh"].into_iter().flat_map(|name| folders.iter().map(move |dir| dir.join(name)));
+        candidates.filter(|shell| shell.is_absolute() && is_executable(shell)).find(|shell| starts(&launch, shell))
+    }
+}
+
+pub fn no_shell() -> Error {
+    Code::SpawnFailed.because("no shell can be started: neither `bash` nor `sh` is there and works")
+}
+
+fn is_executable(path: &Path) -> bool {
+    access(path, Access::EXEC_OK).is_ok()
+}
+
+/// Catches a shell whose libraries are gone. A want of processes or memory is not the shell's fault.
+fn starts(launch: &Launch, shell: &Path) -> bool {
+    let mut command = launch.command(shell);
+    command.args(["-c", "exit 7"]).env_remove("BASH_ENV");
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let pid = match launch.spawn(command) {
+        Ok(pid) => pid,
+        Err(error) => return error.code == Code::SpawnFailed,
+    };
+    let began = Instant::now();
+    while began.elapsed() < SHELL_TRIAL {
+        if let Ok(Some((_, status))) = waitpid(Some(pid), WaitOptions::NOHANG) {
+            return status.exit_status() == Some(7) || status.terminating_signal() == Some(libc::SIGKILL);
+        }
+        thread::sleep(Duration::from_micros(100));
+    }
+    true
+}

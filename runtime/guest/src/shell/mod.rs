@@ -1,0 +1,395 @@
+//! A named, persistent shell. It outlives its process: the next command gets a new one, in the last saved state.
+//!
+//!   Starting -> Idle -> Busy -> (Settling ->) Saving -> Idle
+//!
+//! Each arrow out of a phase other than `Idle` is a report from the shell. A command is handed over only in `Idle`,
+//! and is answered on leaving `Busy`, so saving costs its caller nothing.
+
+mod activity;
+mod command;
+mod notices;
+mod script;
+mod session;
+mod state;
+mod waiter;
+
+use std::time::{Duration, Instant};
+
+use lifeboat_protocol::{
+    Action, ActionId, Code, Error, Observation, Result, Scope, Status,
+    message::{FromGuest, Secrets, Start, Vitals},
+};
+
+pub use self::state::{any_state_lost, forget_scope};
+use self::{
+    command::{Command, Stage},
+    script::{Dialect, Report},
+    session::Session,
+    state::Store,
+};
+use crate::{
+    cli::Role,
+    context::Context,
+    journal,
+    process::{Exit, spawn_failed},
+    sandbox::no_shell,
+    stream,
+    task::{Event, Ready, Task, Wants},
+};
+
+/// Nothing that a command starts may wait for a person. The runtime's own `env` beats these; the image's does not.
+const UNATTENDED: [(&str, &str); 12] = [
+    ("TERM", "xterm-256color"),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("MANPAGER", "cat"),
+    ("GH_PAGER", "cat"),
+    ("AWS_PAGER", ""),
+    ("SYSTEMD_PAGER", ""),
+    ("EDITOR", "true"),
+    ("VISUAL", "true"),
+    ("GIT_EDITOR", "true"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+    ("PYTHON_BASIC_REPL", "1"),
+];
+/// For a shell to start or to save while a command waits: ample for a `.bashrc` that sets up conda on a busy host.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// How soon a shell that a late signal may have hit is asked again.
+const SETTLE_RETRY: Duration = Duration::from_millis(50);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Starting(Setup),
+    Idle,
+    Busy,
+    /// Waits until no signal is on its way, since one would make the shell drop a line.
+    Settling {
+        retry_at: Instant,
+    },
+    Saving,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Setup {
+    /// The saved state, else `~/.bashrc`.
+    Usual,
+    /// Nothing, because the usual setup ended the shell or hung it.
+    Bare,
+}
+
+pub struct Shell {
+    scope: Scope,
+    store: Store,
+    session: Option<Session>,
+    phase: Phase,
+    /// Since when the queued command has waited for this process.
+    queued_at: Instant,
+    command: Option<Command>,
+    /// As it is on disk: this guest's command, or with none, an earlier guest's.
+    recorded_left: Option<state::LeftRunning>,
+    cwd: Option<String>,
+    last_status: i32,
+    /// Every name and value that the shell may have seen.
+    known_secrets: state::KnownSecrets,
+}
+
+impl Shell {
+    pub fn new(scope: Scope, name: &str, cx: &Context) -> Self {
+        let store = Store::open(&cx.state_dir, scope, name);
+        Self {
+            scope,
+            recorded_left: (cx.role == Role::Primary).then(|| store.left()).flatten(),
+            store,
+            session: None,
+            phase: Phase::Idle,
+            queued_at: Instant::now(),
+            command: None,
+            cwd: None,
+            last_status: 0,
+            known_secrets: cx.sandbox.secrets(scope).into_iter().collect(),
+        }
+    }
+
+    fn accept(&mut self, start: &Start, cx: &mut Context) -> Result<()> {
+        match (&start.action, &mut self.command) {
+            (Action::CloseShell(_), _) => {
+                self.close(cx);
+                cx.finish(Observation::new(start.id, Status::Completed));
+            }
+            (Action::Run(_), Some(command)) if !command.has_ended() => {
+                let advice = "use `poll`, `input` or `interrupt`, or another `shell`";
+                return Err(Code::ShellBusy.because(format!("action {} is still running here: {advice}", command.id)));
+            }
+            (Action::Run(run), _) => {
+                let command = Command::new(start, run, cx)?;
+                self.drop_command(cx);
+                (self.command, self.queued_at) = (Some(command), Instant::now());
+            }
+            (Action::Input(input), Some(command)) => command.join(start, &input.text, cx)?,
+            (Action::Interrupt(_), Some(command)) => {
+                command.join(start, "", cx)?;
+                command.interrupt(self.session.as_ref(), cx);
+            }
+            (_, Some(command)) => command.join(start, "", cx)?,
+            (_, None) => self.answer_for_earlier_guest(start.id, cx)?,
+        }
+        Ok(())
+    }
+
+    fn answer_for_earlier_guest(&mut self, id: ActionId, cx: &mut Context) -> Result<()> {
+        let left = self.recorded_left.as_ref();
+        let left = left.ok_or_else(|| Code::NothingRunning.because("no command is running in this shell"))?;
+        let mut observation = match left.exit_code {
+            Some(_) => Observation { exit_code: left.exit_code, ..Observation::new(id, Status::Completed) },
+            None => journal::cut_off(id),
+        };
+        cx.logs.recover(left.id, left.offset, &mut observation);
+        cx.finish(observation);
+        self.drop_command(cx);
+        Ok(())
+    }
+
+    /// Does whatever the last event has made possible.
+    fn advance(&mut self, cx: &mut Context) {
+        if self.is_queued() {
+            let begun = match self.session {
+                None => self.start_session(Setup::Usual, cx),
+                Some(_) if self.phase == Phase::Idle => self.hand_over(cx),
+                Some(_) => Ok(()),
+            };
+            begun.unwrap_or_else(|error| self.give_up(&error, cx));
+        }
+        let Some(command) = &mut self.command else { return };
+        if command.has_ended() && (command.is_awaited() || !command.was_left) {
+            command.answer_ended(self.cwd.as_deref(), cx);
+            self.drop_command(cx);
+        } else if command.was_left && self.recorded_left.as_ref() != Some(&command.left_running()) {
+            self.store.set_left(Some(self.recorded_left.insert(command.left_running())));
+        }
+    }
+
+    fn is_queued(&self) -> bool {
+        self.command.as_ref().is_some_and(|command| command.stage == Stage::Queued)
+    }
+
+    fn drop_command(&mut self, cx: &mut Context) {
+        if self.recorded_left.take().is_some() {
+            self.store.set_left(None);
+        }
+        if let Some(command) = self.command.take() {
+            command.close(cx);
+        }
+    }
+
+    fn start_session(&mut self, setup: Setup, cx: &mut Context) -> Result<()> {
+        let mut launch = cx.sandbox.launch(self.scope, None, None)?;
+        let program = cx.sandbox.shell().ok_or_else(no_shell)?;
+        let secrets = cx.sandbox.secrets(self.scope);
+        launch.add_env(UNATTENDED.into_iter().filter(|(name, _)| !cx.sandbox.sets(name)));
+        launch.env.entry("SHELL".into()).or_insert(program.clone().into());
+        if !launch.cwd.is_dir() {
+            launch.cwd = "/".into();
+        }
+        let script = match (setup, self.store.state(Dialect::of(&program))) {
+            (Setup::Bare, _) => Vec::new(),
+            (Setup::Usual, Some(state)) => {
+                // The state has every variable, and so lacks those that were unset.
+                launch.env.retain(|name, _| name == "HOSTNAME");
+                state::reveal(state, &secrets)
+            }
+            (Setup::Usual, None) => br#"if [ "${BASH-}" ] && [ -r ~/.bashrc ]; then . ~/.bashrc; fi"#.to_vec(),
+        };
+        self.session = Some(Session::start(&program, &launch, &script)?);
+        (self.phase, self.queued_at) = (Phase::Starting(setup), Instant::now());
+        Ok(())
+    }
+
+    fn hand_over(&mut self, cx: &mut Context) -> Result<()> {
+        let (Some(session), Some(command)) = (&mut self.session, &mut self.command) else { return Ok(()) };
+        let secrets: Secrets = cx.sandbox.secrets(self.scope);
+        if secrets != session.secrets {
+            session.say(session.dialect.export(&session.secrets, &secrets));
+            session.secrets = secrets;
+        }
+        let check = command.check_syntax.then(|| Dialect::syntax_check(&command.text));
+        session.load(check.as_ref().unwrap_or(&command.text).as_bytes()).map_err(spawn_failed)?;
+        let terminal = session.terminal.path.clone();
+        session.ask(|dialect, number| dialect.run(&command.text, &terminal, self.last_status, number));
+        session.flush();
+        command.begin(if check.is_some() { Stage::Checking } else { Stage::Running }, session);
+        self.phase = Phase::Busy;
+        Ok(())
+    }
+
+    /// The queued command cannot start. If that is the container's fault, the server mends it and sends the `run` again.
+    fn give_up(&mut self, error: &Error, cx: &mut Context) {
+        let Some(command) = &mut self.command else { return };
+        cx.sandbox.doubt_shell();
+        if let Some(fault) = cx.sandbox.fault()
+            && command.withdraw()
+        {
+            cx.journal.unclaim(command.id);
+            cx.link.send(&FromGuest::Pong(Vitals { busy: true, fault: Some(fault) }));
+        }
+        command.fail(error, cx);
+        self.drop_command(cx);
+    }
+
+    fn wake(&mut self, ready: &Ready, cx: &mut Context) {
+        if let Some(session) = &mut self.session {
+            let report = session.receive(ready);
+            if report.is_some() {
+                self.drain_terminal(cx);
+            } else if ready.has(&session.terminal.master) {
+                stream::read(&session.terminal.master, |bytes| record(&mut self.command, bytes, cx));
+            }
+            match report {
+                Some(report) => self.reported(report, cx),
+                None => self.prod(ready),
+            }
+        }
+        if let Some(command) = self.command.as_mut().filter(|command| !command.has_ended()) {
+            command.wake(ready, self.session.as_mut(), cx);
+        }
+    }
+
+    fn drain_terminal(&mut self, cx: &mut Context) {
+        if let Some(session) = &self.session {
+            stream::drain(&session.terminal.master, |bytes| record(&mut self.command, bytes, cx));
+        }
+    }
+
+    fn patience_ends(&self) -> Option<Instant> {
+        (self.is_queued() && self.session.is_some()).then(|| self.queued_at + PATIENCE)
+    }
+
+    fn prod(&mut self, ready: &Ready) {
+        let is_stuck = ready.reached(self.patience_ends());
+        let Some(session) = &mut self.session else { return };
+        if is_stuck {
+            self.queued_at = ready.now;
+            session.kill_shell();
+        } else if let Phase::Settling { retry_at } = &mut self.phase
+            && ready.reached(*retry_at)
+        {
+            session.ask_again();
+            *retry_at = ready.now + SETTLE_RETRY;
+        }
+    }
+
+    fn reported(&mut self, report: Report, cx: &mut Context) {
+        let Some(session) = &mut self.session else { return };
+        self.phase = match (self.phase, &mut self.command) {
+            (Phase::Busy, Some(command)) => {
+                let (ran, signalled) = (command.stage == Stage::Running, command.signalled);
+                command.returned(report.status, session, cx);
+                if ran {
+                    self.last_status = report.status;
+                }
+                if signalled {
+                    session.ask(Dialect::settle);
+                    Phase::Settling { retry_at: Instant::now() + SETTLE_RETRY }
+                } else if ran {
+                    session.ask(Dialect::save);
+                    Phase::Saving
+                } else {
+                    Phase::Idle
+                }
+            }
+            (Phase::Settling { .. }, _) => {
+                session.ask(Dialect::save);
+                Phase::Saving
+            }
+            (Phase::Saving, _) => {
+                session.terminal.reset();
+                let script = session.dump().and_then(|dump| state::script(&dump, session.dialect, &report.cwd));
+                self.store.save(script.map(|script| state::conceal(script, &self.known_secrets)));
+                Phase::Idle
+            }
+            (Phase::Starting(_) | Phase::Idle | Phase::Busy, _) => Phase::Idle,
+        };
+        (self.cwd, self.queued_at) = (Some(report.cwd), Instant::now());
+    }
+
+    fn exited(&mut self, exit: Exit, cx: &mut Context) {
+        self.drain_terminal(cx);
+        let (Some(session), Some(command)) = (self.session.take(), &mut self.command) else { return };
+        match (self.phase, command.stage) {
+            (Phase::Busy, _) => {
+                self.last_status = exit.code;
+                command.returned(exit.code, &session, cx);
+            }
+            (Phase::Starting(Setup::Usual), Stage::Queued) => {
+                command.note("The shell did not start from its saved state or `~/.bashrc`, so a bare one was started.");
+                self.start_session(Setup::Bare, cx).unwrap_or_else(|error| self.give_up(&error, cx));
+            }
+            (Phase::Starting(Setup::Bare), Stage::Queued) => {
+                let detail = format!("the shell ended with status {} as it started", exit.code);
+                self.give_up(&Code::SpawnFailed.because(detail), cx);
+            }
+            _ => {}
+        }
+    }
+
+    /// A value that has just become a secret may be in the saved state already.
+    fn learn_secrets(&mut self, cx: &Context) {
+        self.known_secrets.extend(cx.sandbox.secrets(self.scope));
+        self.store.conceal(&self.known_secrets);
+    }
+
+    fn close(&mut self, cx: &mut Context) {
+        self.drain_terminal(cx);
+        if let Some(session) = self.session.take() {
+            session.kill_all();
+        }
+        if let Some(command) = &mut self.command {
+            command.fail(&Code::Cancelled.because("the shell was closed"), cx);
+        }
+        self.drop_command(cx);
+        self.store.forget();
+        (self.cwd, self.last_status) = (None, 0);
+    }
+}
+
+/// What background jobs print between commands belongs to none of them.
+fn record(command: &mut Option<Command>, bytes: &[u8], cx: &mut Context) {
+    if let Some(command) = command.as_mut().filter(|command| command.is_in_shell()) {
+        command.output(bytes, cx);
+    }
+}
+
+impl Task for Shell {
+    fn wants<'a>(&'a self, wants: &mut Wants<'a>, _: &Context) {
+        if let Some(session) = &self.session {
+            session.wants(wants);
+            if let Phase::Settling { retry_at } = self.phase {
+                wants.wake_at(retry_at);
+            }
+        }
+        wants.wake_at(self.patience_ends());
+        self.command.iter().for_each(|command| command.wants(self.session.as_ref(), wants));
+    }
+
+    fn handle(&mut self, event: Event<'_>, cx: &mut Context) {
+        match event {
+            Event::Wake(ready) => self.wake(ready, cx),
+            Event::Start(start) => self.accept(&start, cx).unwrap_or_else(|error| cx.fail(start.id, error)),
+            Event::Exited(pid, exit) if self.session.as_ref().is_some_and(|session| session.pid == pid) => {
+                self.exited(exit, cx);
+            }
+            Event::Cancel(id) => self.command.iter_mut().for_each(|it| it.cancel(id, self.session.as_ref(), cx)),
+            Event::SecretsChanged => self.learn_secrets(cx),
+            Event::Close => self.close(cx),
+            Event::Exited(..) | Event::Data(_) | Event::Credit(_) | Event::Eof => return,
+        }
+        self.advance(cx);
+    }
+
+    fn is_done(&self) -> bool {
+        self.session.is_none() && self.command.is_none() && self.cwd.is_none()
+    }
+
+    fn is_busy(&self) -> bool {
+        self.command.as_ref().is_some_and(|command| !command.has_ended())
+    }
+}

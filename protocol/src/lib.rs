@@ -10,6 +10,8 @@ pub mod limits;
 pub mod message;
 pub mod observation;
 #[cfg(feature = "server")]
+pub mod provider;
+#[cfg(feature = "server")]
 pub mod state;
 #[cfg(feature = "server")]
 mod validate;

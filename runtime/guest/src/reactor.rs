@@ -15,6 +15,7 @@ use lifeboat_protocol::{
     Action, Code, Result,
     frame::Frame,
     message::{FromGuest, Hello, Start, ToGuest, VERSION, Vitals, Welcome},
+    observation::Job,
 };
 use rustix::process::{getpid, set_child_subreaper};
 
@@ -23,12 +24,14 @@ use crate::{
     context::Context,
     exec::Execution,
     file_action::FileAction,
+    jobs::Jobs,
     journal::{self, Claim, Journal},
     link::Link,
     logs::Logs,
     pipes::Pipe,
     process,
     procfs::{self, OomKills},
+    python::{self, Session},
     sandbox::Sandbox,
     shell::{self, Shell},
     sys::Signals,
@@ -42,6 +45,9 @@ pub struct Reactor {
     life: String,
     /// Nothing runs before the first `Hello`, which says as whom.
     greeted: bool,
+    /// What ended with the previous guest. Every `Welcome` has it, since the first may never arrive.
+    ended_jobs: Vec<Job>,
+    python_lost: bool,
 }
 
 impl Reactor {
@@ -60,7 +66,9 @@ impl Reactor {
             link: socket.as_deref().map_or_else(Link::on_stdio, Link::on_socket)?,
             state_dir,
         };
-        Ok(Self { cx, signals, tasks: BTreeMap::new(), life: journal::random_id(), greeted: false })
+        let python_lost = role == Role::Primary && python::take_lost(&cx.state_dir);
+        let life = journal::random_id();
+        Ok(Self { cx, signals, tasks: BTreeMap::new(), life, greeted: false, ended_jobs: Vec::new(), python_lost })
     }
 
     pub fn run(mut self) {
@@ -169,6 +177,11 @@ impl Reactor {
         self.cx.link.discard_unsent();
         self.cx.sandbox.configure(hello);
         self.tell_all(|| Event::SecretsChanged);
+        if !self.greeted && self.cx.role == Role::Primary {
+            let (jobs, ended) = Jobs::recover(&mut self.cx);
+            self.tasks.insert(Key::Jobs, Box::new(jobs));
+            self.ended_jobs = ended;
+        }
         self.greeted = true;
         let (claimed, outcomes) = self.cx.journal.review(&self.cx.logs);
         let welcome = Welcome {
@@ -178,8 +191,8 @@ impl Reactor {
             epoch: self.cx.journal.epoch(),
             claimed,
             fault: self.cx.sandbox.fault(),
-            ended_jobs: Vec::new(),
-            shell_state_lost: shell::any_state_lost(&self.cx.state_dir),
+            ended_jobs: self.ended_jobs.clone(),
+            shell_state_lost: self.python_lost || shell::any_state_lost(&self.cx.state_dir),
         };
         self.cx.link.send(&FromGuest::Welcome(welcome));
         outcomes.into_iter().for_each(|outcome| self.cx.link.send(&FromGuest::Finished(outcome)));
@@ -214,6 +227,16 @@ impl Reactor {
         if let Some(name) = start.action.shell() {
             let shell = self.tasks.entry(Key::Shell(start.scope, name.into()));
             shell.or_insert_with(|| Box::new(Shell::new(start.scope, name, cx))).handle(Event::Start(start), cx);
+            return Ok(());
+        }
+        // Jobs and interpreters live in the primary guest, out of a fallback's reach.
+        if cx.role == Role::Primary && Jobs::serves(&start.action) {
+            self.tell(&Key::Jobs, Event::Start(start));
+            return Ok(());
+        }
+        if cx.role == Role::Primary && matches!(start.action, Action::Python(_)) {
+            let session = self.tasks.entry(Key::Python(start.scope));
+            session.or_insert_with(|| Box::new(Session::new(start.scope, cx))).handle(Event::Start(start), cx);
             return Ok(());
         }
         let task: Box<dyn Task> = match &start.action {

@@ -24,6 +24,8 @@ use crate::{context::Context, process::Exit, sys};
 pub enum Key {
     Action(ActionId),
     Shell(Scope, String),
+    Python(Scope),
+    Jobs,
     Pipe(PipeId),
 }
 
@@ -31,8 +33,8 @@ impl Key {
     /// The conversation whose end also ends the task.
     pub fn scope(&self) -> Option<Scope> {
         match self {
-            Self::Shell(scope, _) => Some(*scope),
-            Self::Action(_) | Self::Pipe(_) => None,
+            Self::Shell(scope, _) | Self::Python(scope) => Some(*scope),
+            Self::Action(_) | Self::Jobs | Self::Pipe(_) => None,
         }
     }
 }

@@ -1,0 +1,242 @@
+//! Background jobs. They belong to the runtime, go by name, and outlive the conversation that started them.
+//!
+//! A job that ends with its guest is never forgotten: the next guest calls it `lost`, or starts it again.
+
+mod job;
+mod log;
+
+use std::{fs, mem, path::PathBuf, time::Instant};
+
+use lifeboat_protocol::{
+    Action, ActionId, Code, Observation, Result, Status,
+    action::{JobOutput, JobStart},
+    limits::DEFAULT_OUTPUT_BYTES,
+    message::{FromGuest, Start},
+    observation::{self, JobStatus},
+};
+
+use self::job::{Job, Record};
+use crate::{
+    context::{Context, Stopped},
+    files::io_error,
+    task::{Event, Task, Wants, seconds},
+};
+
+/// Running and ended together; the oldest ended one makes room. With their logs, at most 512 MiB of disk.
+const MAX_JOBS: usize = 64;
+/// Between SIGTERM and SIGKILL, unless the caller says.
+const STOP_SECONDS: f64 = 5.0;
+/// The end of the output that `job_wait` and `job_stop` return: enough to show why a job ended.
+const LAST_BYTES: usize = 16 * 1024;
+/// Of a command, in a list's text.
+const SHOWN_COMMAND_BYTES: usize = 200;
+
+pub struct Jobs {
+    dir: PathBuf,
+    /// Oldest first.
+    jobs: Vec<Job>,
+    waiters: Vec<Waiter>,
+}
+
+struct Waiter {
+    id: ActionId,
+    name: String,
+    until: Until,
+}
+
+enum Until {
+    Exit { deadline: Option<Instant> },
+    NothingLeft,
+}
+
+impl Jobs {
+    pub fn serves(action: &Action) -> bool {
+        use Action::{JobList, JobOutput, JobStart, JobStop, JobWait};
+        matches!(action, JobStart(_) | JobList(_) | JobOutput(_) | JobWait(_) | JobStop(_))
+    }
+
+    /// Takes over the previous guest's jobs, and returns those that ended with it.
+    pub fn recover(cx: &mut Context) -> (Self, Vec<observation::Job>) {
+        let dir = cx.state_dir.join("jobs");
+        let folders = fs::read_dir(&dir).into_iter().flatten().flatten();
+        let mut jobs: Vec<Job> = folders.filter_map(|folder| Job::load(folder.path())).collect();
+        jobs.sort_by_key(|job| job.record.serial);
+        let ended = jobs.iter_mut().filter(|job| job.is_running()).map(|job| {
+            job.recover(&mut cx.sandbox);
+            job.describe()
+        });
+        let ended = ended.collect();
+        (Self { dir, jobs, waiters: Vec::new() }, ended)
+    }
+
+    /// `None` if the answer has to wait.
+    fn perform(&mut self, start: &Start, cx: &mut Context) -> Result<Option<Observation>> {
+        let id = start.id;
+        let (name, until) = match &start.action {
+            Action::JobStart(request) => return self.start(start, request, cx).map(Some),
+            Action::JobOutput(request) => return output(id, self.find(&request.job)?, request).map(Some),
+            Action::JobWait(wait) => {
+                self.find(&wait.job)?;
+                (&wait.job, Until::Exit { deadline: wait.timeout.map(|timeout| Instant::now() + seconds(timeout)) })
+            }
+            Action::JobStop(stop) => {
+                self.find(&stop.job)?.stop(seconds(stop.timeout.unwrap_or(STOP_SECONDS)));
+                (&stop.job, Until::NothingLeft)
+            }
+            _ => return Ok(Some(self.list(id, cx))),
+        };
+        self.waiters.push(Waiter { id, name: name.clone(), until });
+        Ok(None)
+    }
+
+    fn start(&mut self, start: &Start, request: &JobStart, cx: &mut Context) -> Result<Observation> {
+        let serial = self.jobs.last().map_or(1, |job| job.record.serial + 1);
+        let mut made_up = (serial..).map(|number| format!("job-{number}"));
+        let name =
+            request.job.clone().or_else(|| made_up.find(|name| self.position(name).is_none())).unwrap_or_default();
+        let replaced = match self.position(&name) {
+            Some(at) if self.jobs[at].has_processes() => {
+                return Err(Code::AlreadyExists.because(format!("the job `{name}` is still running; stop it first")));
+            }
+            None if self.jobs.len() >= MAX_JOBS => {
+                let full = || Code::SpawnFailed.because(format!("{MAX_JOBS} jobs are running; stop one first"));
+                Some(self.jobs.iter().position(|job| !job.has_processes()).ok_or_else(full)?)
+            }
+            same_name => same_name,
+        };
+        let (scope, installs, status) = (start.scope, start.plan.installs, JobStatus::Running);
+        let record = Record { serial, name, scope, request: request.clone(), status, exit_code: None, installs };
+        let job = Job::start(self.dir.join(format!("{}.{}", start.id, start.attempt)), record, &mut cx.sandbox)?;
+        if let Some(at) = replaced {
+            self.jobs.remove(at).delete();
+        }
+        let mut observation = about(start.id, &job);
+        (observation.output, observation.next_offset) = (format!("Started the job `{}`\n", job.record.name), Some(0));
+        if request.restart && !job.record.request.restart {
+            let note = "The job will not restart, since its request holds a secret. Use the secret's variable instead.";
+            observation.notes.push(note.into());
+        }
+        self.jobs.push(job);
+        Ok(observation)
+    }
+
+    fn list(&self, id: ActionId, cx: &Context) -> Observation {
+        let line = |Job { record, .. }: &Job| {
+            let state = match (record.status, record.exit_code) {
+                (JobStatus::Running, _) => "running".into(),
+                (_, Some(code)) => format!("exited {code}"),
+                (_, None) => "lost".into(),
+            };
+            let command = cx.sandbox.masker.mask(&record.request.command).replace('\n', " ");
+            format!("{}\t{state}\t{}\n", record.name, &command[..command.floor_char_boundary(SHOWN_COMMAND_BYTES)])
+        };
+        Observation {
+            output: self.jobs.iter().map(line).collect(),
+            jobs: Some(self.jobs.iter().map(Job::describe).collect()),
+            ..Observation::new(id, Status::Completed)
+        }
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.jobs.iter().position(|job| job.record.name == name)
+    }
+
+    fn find(&mut self, name: &str) -> Result<&mut Job> {
+        let job = self.jobs.iter_mut().find(|job| job.record.name == name);
+        job.ok_or_else(|| Code::JobNotFound.because(format!("there is no job named `{name}`")))
+    }
+
+    fn answer_waiters(&mut self, cx: &mut Context) {
+        for waiter in mem::take(&mut self.waiters) {
+            let answer = self.find(&waiter.name).and_then(|job| {
+                let over = match waiter.until {
+                    Until::Exit { deadline } => {
+                        !job.is_running() || deadline.is_some_and(|time| time <= Instant::now())
+                    }
+                    Until::NothingLeft => !job.has_processes(),
+                };
+                over.then(|| last_words(waiter.id, job)).transpose()
+            });
+            match answer {
+                Ok(None) => self.waiters.push(waiter),
+                Ok(Some(observation)) => cx.finish(observation),
+                Err(error) => cx.fail(waiter.id, error),
+            }
+        }
+    }
+}
+
+fn about(id: ActionId, job: &Job) -> Observation {
+    let job = job.describe();
+    let (exit_code, log_path) = (job.exit_code, Some(job.log_path.clone()));
+    Observation { exit_code, log_path, jobs: Some(vec![job]), ..Observation::new(id, Status::Completed) }
+}
+
+fn output(id: ActionId, job: &Job, request: &JobOutput) -> Result<Observation> {
+    let (offset, end) = (request.offset, job.log.end());
+    if offset > end {
+        return Err(Code::InvalidArgument.because(format!("offset is {offset}, but the job has printed {end} bytes")));
+    }
+    let read = job.log.read(offset, request.max_output_bytes.unwrap_or(DEFAULT_OUTPUT_BYTES));
+    let excerpt = read.map_err(|error| io_error(error, job.log.path()))?;
+    let gone = excerpt.start - offset;
+    Ok(Observation {
+        truncated: gone > 0 || excerpt.end < end,
+        notes: (gone > 0)
+            .then(|| format!("The {gone} bytes before this output are no longer kept."))
+            .into_iter()
+            .collect(),
+        next_offset: Some(excerpt.end),
+        output: excerpt.text,
+        ..about(id, job)
+    })
+}
+
+fn last_words(id: ActionId, job: &Job) -> Result<Observation> {
+    let offset = job.log.end().saturating_sub(LAST_BYTES as u64);
+    let observation = output(id, job, &JobOutput { offset, ..JobOutput::default() })?;
+    let status = if job.is_running() { Status::Running } else { Status::Completed };
+    Ok(Observation { status, truncated: offset > 0, ..observation })
+}
+
+impl Task for Jobs {
+    fn wants<'a>(&'a self, wants: &mut Wants<'a>, _: &Context) {
+        self.jobs.iter().for_each(|job| job.wants(wants));
+        for waiter in &self.waiters {
+            if let Until::Exit { deadline } = waiter.until {
+                wants.wake_at(deadline);
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event<'_>, cx: &mut Context) {
+        match event {
+            Event::Wake(ready) => self.jobs.iter_mut().for_each(|job| job.wake(ready)),
+            Event::Start(start) => match self.perform(&start, cx) {
+                Ok(answer) => answer.into_iter().for_each(|observation| cx.finish(observation)),
+                Err(error) => cx.fail(start.id, error),
+            },
+            Event::Exited(pid, exit) => {
+                let Some(job) = self.jobs.iter_mut().find(|job| job.is_led_by(pid)) else { return };
+                job.exited(exit.code);
+                if job.record.installs && exit.code == 0 {
+                    cx.link.send(&FromGuest::Installed);
+                }
+            }
+            Event::Cancel(id) => {
+                let cancelled = self.waiters.extract_if(.., |waiter| waiter.id == id);
+                cancelled.for_each(|_| cx.finish(Stopped::Cancelled.observation(id)));
+            }
+            _ => {}
+        }
+        self.answer_waiters(cx);
+    }
+
+    fn is_done(&self) -> bool {
+        false
+    }
+
+    fn is_busy(&self) -> bool {
+        self.jobs.iter().any(Job::has_processes)
+    }
+}

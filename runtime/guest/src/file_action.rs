@@ -67,7 +67,7 @@ impl FileAction {
         let (reader, writer) = stream::pipe_from_child().map_err(spawn_failed)?;
         let pid = process::fork_as(&user, &[sys::raw(&writer)], |became_user| {
             let mut observation = match became_user {
-                Ok(()) => files::perform(start.id, &start.action, &context),
+                Ok(()) => files::perform(start.id, &start.action, &context, &cx.sandbox.masker),
                 Err(error) => Observation::failed(start.id, error),
             };
             cx.mask(&mut observation.output);

@@ -23,6 +23,7 @@ use std::{
 use lifeboat_protocol::{Action, ActionId, Code, Error, Observation, Result, Status};
 
 pub use self::transfer::transfer;
+use crate::output::Masker;
 
 #[derive(Debug, Clone)]
 pub struct Context {
@@ -43,7 +44,8 @@ impl Context {
     }
 }
 
-pub fn perform(id: ActionId, action: &Action, context: &Context) -> Observation {
+/// `masker` hides secrets before text is cut short, which could leave half of one. The caller masks the rest.
+pub fn perform(id: ActionId, action: &Action, context: &Context, masker: &Masker) -> Observation {
     let at = |path: Option<&str>, act: &dyn Fn(&Path) -> Result<Observation>| {
         let path = context.resolve(path);
         let outcome = match act(&path) {
@@ -54,14 +56,14 @@ pub fn perform(id: ActionId, action: &Action, context: &Context) -> Observation 
     };
     let undo_dir = &context.undo_dir;
     match action {
-        Action::Read(read) => at(Some(&read.path), &|path| read::read(path, read)),
+        Action::Read(read) => at(Some(&read.path), &|path| read::read(path, read, masker)),
         Action::Write(write) => at(Some(&write.path), &|path| change::write(path, write, undo_dir)),
         Action::Edit(edit) => at(Some(&edit.path), &|path| change::edit(path, edit, undo_dir)),
         Action::Insert(insert) => at(Some(&insert.path), &|path| change::insert(path, insert, undo_dir)),
         Action::Undo(undo) => at(Some(&undo.path), &|path| change::undo(path, undo_dir)),
         Action::List(list) => at(list.path.as_deref(), &|path| search::list(path, list)),
         Action::Glob(glob) => at(glob.path.as_deref(), &|path| search::glob(path, glob)),
-        Action::Grep(grep) => at(grep.path.as_deref(), &|path| search::grep(path, grep)),
+        Action::Grep(grep) => at(grep.path.as_deref(), &|path| search::grep(path, grep, masker)),
         other => Observation::failed(id, Code::Internal.because(format!("`{}` is not a file action", other.kind()))),
     }
 }

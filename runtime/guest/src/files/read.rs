@@ -34,12 +34,12 @@ pub fn stream_text(path: &Path, mut more: impl FnMut(&str) -> bool) -> Result<()
     }
 }
 
-pub fn read(path: &Path, read: &Read) -> Result<Observation> {
+pub fn read(path: &Path, read: &Read, masker: &Masker) -> Result<Observation> {
     let (first, last) = (read.start_line.unwrap_or(1), read.end_line.unwrap_or(u64::MAX));
     if first == 0 || last < first {
         return Err(Code::InvalidArgument.because("lines are counted from 1, and end_line cannot be before start_line"));
     }
-    let mut capture = Capture::new(Mode::Verbatim, InvalidBytes::Replace, read.max_output_bytes, &Masker::default());
+    let mut capture = Capture::new(Mode::Verbatim, InvalidBytes::Replace, read.max_output_bytes, masker);
     let (mut lines, mut at_line_start) = (0, true);
     stream_text(path, |text| {
         let mut wanted = String::new();
@@ -57,6 +57,7 @@ pub fn read(path: &Path, read: &Read) -> Result<Observation> {
         let detail = format!("start_line is {first}, but {} has {lines} lines", path.display());
         return Err(Code::InvalidArgument.because(detail));
     }
+    capture.finish();
     let taken = capture.take();
     Ok(Observation { output: taken.text, truncated: taken.truncated, total_lines: Some(lines), ..Default::default() })
 }

@@ -17,6 +17,7 @@ use lifeboat_protocol::{
 use regex::{Regex, RegexBuilder};
 
 use super::{At, read::stream_text};
+use crate::output::Masker;
 
 /// Entries or matching lines. A caller who gets this many needs a narrower question.
 const RESULTS: usize = 2000;
@@ -45,7 +46,7 @@ pub fn glob(folder: &Path, glob: &Glob) -> Result<Observation> {
     Ok(listing(folder, found))
 }
 
-pub fn grep(root: &Path, grep: &Grep) -> Result<Observation> {
+pub fn grep(root: &Path, grep: &Grep, masker: &Masker) -> Result<Observation> {
     let regex = RegexBuilder::new(&grep.pattern).case_insensitive(grep.ignore_case).build();
     let regex = regex.map_err(|error| Code::InvalidArgument.because(format!("pattern: {error}")))?;
     // As in a `.gitignore`, a glob with no slash is a name at any depth.
@@ -54,7 +55,7 @@ pub fn grep(root: &Path, grep: &Grep) -> Result<Observation> {
 
     let mut results = Results::default();
     if !fs::metadata(root).at(root)?.is_dir() {
-        search_file(root, root.file_name().map_or(root, Path::new), &regex, &mut results)?;
+        search_file(root, root.file_name().map_or(root, Path::new), &regex, masker, &mut results)?;
         return Ok(results.into_observation());
     }
     fs::read_dir(root).at(root)?;
@@ -65,7 +66,7 @@ pub fn grep(root: &Path, grep: &Grep) -> Result<Observation> {
         let name = relative(entry.path(), root);
         if only.as_ref().is_none_or(|only| only.is_match(name)) {
             // A binary or unreadable file among many is passed over.
-            _ = search_file(entry.path(), name, &regex, &mut results);
+            _ = search_file(entry.path(), name, &regex, masker, &mut results);
         }
         if results.truncated {
             break;
@@ -74,12 +75,12 @@ pub fn grep(root: &Path, grep: &Grep) -> Result<Observation> {
     Ok(results.into_observation())
 }
 
-fn search_file(path: &Path, name: &Path, regex: &Regex, results: &mut Results) -> Result<()> {
+fn search_file(path: &Path, name: &Path, regex: &Regex, masker: &Masker, results: &mut Results) -> Result<()> {
     let mut number = 1_u64;
     let mut search = |line: &str| {
         let text = line.trim_end_matches(['\r', '\n']);
         let more = regex.find(text).is_none_or(|found| {
-            results.add(format_args!("{}:{number}:{}", name.display(), excerpt(text, found.start())))
+            results.add(format_args!("{}:{number}:{}", name.display(), excerpt(&masker.mask(text), found.start())))
         });
         number += u64::from(line.ends_with('\n'));
         more

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 use super::*;
 
+const SECRET: &str = "ZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZ";
+
 struct Sandbox {
     context: Context,
     _root: tempfile::TempDir,
@@ -36,7 +38,9 @@ impl Sandbox {
     }
 
     fn act(&self, action: Value) -> Observation {
-        perform(ActionId::default(), &serde_json::from_value(action).unwrap(), &self.context)
+        let masker = Masker::default();
+        masker.add([SECRET]);
+        perform(ActionId::default(), &serde_json::from_value(action).unwrap(), &self.context, &masker)
     }
 
     fn output(&self, action: Value) -> String {
@@ -212,6 +216,17 @@ fn searches_are_sorted_and_grep_honours_gitignore() {
 fn a_search_with_too_many_results_says_so() {
     let found = Sandbox::with(&[("f", "x\n".repeat(3000).as_bytes())]).act(json!({"kind": "grep", "pattern": "x"}));
     assert!(found.truncated && found.output.ends_with("f:2000:x\n[... only the first 2000 results are shown ...]\n"));
+}
+
+#[test]
+fn a_cut_leaves_no_part_of_a_secret() {
+    let sandbox = Sandbox::with(&[("f", format!("{SECRET} ").repeat(100).as_bytes())]);
+    for action in
+        [json!({"kind": "read", "path": "f", "max_output_bytes": 50}), json!({"kind": "grep", "pattern": " "})]
+    {
+        let output = sandbox.output(action);
+        assert!(output.contains("<secret-hidden>") && !output.contains('Z'), "{output}");
+    }
 }
 
 #[test]

@@ -5,6 +5,8 @@ use std::{borrow::Cow, cell::RefCell, collections::BTreeSet, mem, rc::Rc};
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 pub const HIDDEN: &str = "<secret-hidden>";
+/// A line of a secret, such as a private key, is hidden on its own from this length. Shorter ones are boilerplate.
+const SECRET_LINE_BYTES: usize = 32;
 
 /// Clones share their secrets, so one that is added reaches the commands already running.
 #[derive(Clone, Default)]
@@ -25,6 +27,8 @@ impl Masker {
             let value = value.as_ref().trim();
             let unix = value.replace("\r\n", "\n");
             if !value.is_empty() {
+                let lines = value.lines().map(str::trim).filter(|line| line.len() >= SECRET_LINE_BYTES);
+                known.values.extend(lines.map(str::to_owned));
                 known.values.extend([value.to_owned(), unix.replace('\n', "\r\n"), unix]);
             }
         }

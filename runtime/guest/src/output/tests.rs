@@ -61,6 +61,9 @@ fn a_secret_is_hidden_however_it_is_split() {
     assert_eq!(text, format!("{HIDDEN} {HIDDEN} {HIDDEN} tok"));
     assert_eq!(masker(&secrets).mask("a token"), format!("a {HIDDEN}"));
 
+    let line = "0123456789abcdef".repeat(2);
+    assert_eq!(masker(&[&format!("BEGIN\n{line}\nEND")]).mask(&format!("2:{line} END")), format!("2:{HIDDEN} END"));
+
     let mut capture = terminal(&secrets);
     let log = logged(&mut capture, 100);
     capture.push(b"is tok");

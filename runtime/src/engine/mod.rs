@@ -4,13 +4,37 @@
 //! answers within a bounded time. An engine that cannot be reached gives `engine_unavailable`; any other error is
 //! permanent.
 
-use std::pin::Pin;
+pub mod docker;
+mod guest;
+mod layout;
+pub mod local;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    pin::Pin,
+};
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use lifeboat_protocol::{CheckpointId, Result, RuntimeId, state::RuntimeSpec};
+use lifeboat_protocol::{CheckpointId, Code, Error, Result, RuntimeId, state::RuntimeSpec};
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncWrite};
+use sha2::{Digest, Sha256};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::mpsc,
+};
+
+/// Has bash, git, Python and a compiler. Where it cannot be pulled, the Docker engine makes a stand-in.
+pub const DEFAULT_IMAGE: &str = "python:3.13-bookworm";
+
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// The store's id.
+    pub instance: String,
+    /// A static Linux program to use in place of the embedded guest.
+    pub guest_binary: Option<PathBuf>,
+}
 
 #[async_trait]
 pub trait Engine: Send + Sync + 'static {
@@ -67,6 +91,45 @@ pub trait Engine: Send + Sync + 'static {
 
     /// Names runtimes whose containers died, were paused or were removed. Ends when the engine goes away.
     fn alarms(&self) -> BoxStream<'static, RuntimeId>;
+
+    /// Removes what the instance's containers share, unless one still needs it. It is made again on demand.
+    async fn shutdown(&self) {}
+
+    /// Never pulls.
+    async fn has_image(&self, _name: &str) -> Result<Option<ImageInfo>> {
+        Err(no_images(self.name()))
+    }
+
+    /// Does nothing if the engine has the image. Callers who want the same one share a pull.
+    async fn pull(&self, _name: &str) -> Result<()> {
+        Err(no_images(self.name()))
+    }
+
+    /// Answers with an image whose name follows from the content. Callers with the same content share a build, which
+    /// goes on if they leave. Each gets the lines printed since it joined, except while its `progress` is full.
+    async fn build(&self, _build: Build<'_>, _progress: mpsc::Sender<String>) -> Result<String> {
+        Err(no_images(self.name()))
+    }
+}
+
+fn no_images(engine: &str) -> Error {
+    Code::Unsupported.because(format!("the {engine} engine does not look up, pull or build images"))
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ImageInfo {
+    /// In bytes.
+    pub size: u64,
+    pub created: Option<jiff::Timestamp>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Build<'a> {
+    /// A tar file, which may be gzipped.
+    pub context: &'a Path,
+    /// A path inside the context.
+    pub dockerfile: &'a str,
+    pub args: &'a BTreeMap<String, String>,
 }
 
 /// What a runtime's containers are made of. Worked out once, because a commit changes an image's settings.
@@ -123,4 +186,13 @@ pub enum Owner {
 pub struct Connection {
     pub reader: Pin<Box<dyn AsyncRead + Send>>,
     pub writer: Pin<Box<dyn AsyncWrite + Send>>,
+}
+
+/// Stands for any bytes in the name of a volume, an image or a file.
+fn short_hash(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(&Sha256::digest(bytes)[..8])
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|fault| Code::Internal.because(fault))?
 }

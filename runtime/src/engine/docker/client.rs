@@ -1,0 +1,108 @@
+//! The connection to a Docker engine, made at first use, and the meaning of its errors.
+
+use std::{error::Error as _, time::Duration};
+
+use bollard::errors::Error as Fault;
+use lifeboat_protocol::{Code, Error, Result};
+use tokio::sync::OnceCell;
+
+const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
+/// For the first answer, so that creating a runtime on a hung engine fails soon.
+const GREETING: Duration = Duration::from_secs(10);
+/// For a single step. A loaded engine takes tens of seconds to start a container.
+pub const STEP: Duration = Duration::from_secs(90);
+/// For a step that copies or deletes files, of which there may be gigabytes.
+pub const BULK: Duration = Duration::from_secs(3600);
+
+pub struct Client {
+    host: String,
+    api: OnceCell<Api>,
+}
+
+pub struct Api {
+    /// Waits for `STEP`.
+    pub quick: bollard::Docker,
+    /// Waits for `BULK`.
+    pub bulk: bollard::Docker,
+}
+
+impl Client {
+    pub fn new(host: Option<String>) -> Result<Self> {
+        let host = host.filter(|host| !host.is_empty()).unwrap_or_else(|| DEFAULT_HOST.into());
+        let wants_tls = std::env::var_os("DOCKER_TLS_VERIFY").is_some_and(|value| !value.is_empty());
+        if !(host.starts_with("unix://") || (host.starts_with("tcp://") && !wants_tls)) {
+            return Err(Code::Unsupported.because(format!(
+                "DOCKER_HOST={host}: only unix:// and tcp:// without TLS are supported; forward the socket with `ssh -L`"
+            )));
+        }
+        Ok(Self { host, api: OnceCell::new() })
+    }
+
+    pub async fn api(&self) -> Result<&Api> {
+        let connect = self.api.get_or_try_init(async || {
+            let docker = bollard::Docker::connect_with_host(&self.host)?.negotiate_version().await?;
+            Ok(Api { quick: docker.clone().with_timeout(STEP), bulk: docker.with_timeout(BULK) })
+        });
+        tokio::time::timeout(GREETING, connect).await.unwrap_or(Err(Fault::RequestTimeoutError)).map_err(|fault| {
+            Code::EngineUnavailable.because(format!("no Docker engine answers at {}: {}", self.host, words(&fault)))
+        })
+    }
+}
+
+pub trait Answer<T>: Sized {
+    /// `step` completes "could not …".
+    fn to(self, step: &str) -> Result<T>;
+
+    /// The same, but a missing object is `None`.
+    fn found(self, step: &str) -> Result<Option<T>> {
+        match self.to(step) {
+            Err(error) if error.code == Code::NotFound => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+impl<T> Answer<T> for Result<T, Fault> {
+    fn to(self, step: &str) -> Result<T> {
+        self.map_err(|fault| explain(&fault, step))
+    }
+}
+
+pub fn explain(fault: &Fault, step: &str) -> Error {
+    let code = match fault {
+        Fault::DockerResponseServerError { status_code: 404, .. } => Code::NotFound,
+        Fault::DockerResponseServerError { status_code: 409, .. } => Code::Conflict,
+        Fault::DockerResponseServerError { status_code: 502..=504, .. }
+        | Fault::RequestTimeoutError
+        | Fault::IOError { .. }
+        | Fault::HyperResponseError { .. }
+        | Fault::HyperLegacyError { .. } => Code::EngineUnavailable,
+        Fault::DockerResponseServerError { .. } | Fault::DockerStreamError { .. } => Code::EngineRefused,
+        _ => Code::Internal,
+    };
+    code.because(format!("Docker could not {step}: {}", words(fault)))
+}
+
+/// The engine's own words, or the root cause, such as "Permission denied".
+fn words(fault: &Fault) -> String {
+    match fault {
+        Fault::DockerResponseServerError { message, .. } | Fault::DockerStreamError { error: message } => {
+            message.clone()
+        }
+        _ => std::iter::successors(fault.source(), |&cause| cause.source()).last().unwrap_or(fault).to_string(),
+    }
+}
+
+/// For the answers that are streams: bollard's timeouts end with the headers.
+pub async fn within<T>(limit: Duration, step: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = || Code::EngineRefused.because(format!("Docker did not {step} within {} s", limit.as_secs()));
+    tokio::time::timeout(limit, work).await.map_err(|_| late())?
+}
+
+pub fn filters<const N: usize>(pairs: [(&str, &str); N]) -> Option<std::collections::HashMap<String, Vec<String>>> {
+    let mut map = std::collections::HashMap::<_, Vec<_>>::new();
+    for (name, value) in pairs {
+        map.entry(name.to_owned()).or_default().push(value.to_owned());
+    }
+    Some(map)
+}

@@ -1,0 +1,123 @@
+//! The engines, on a real Docker and on real processes. Without Docker: `cargo test -- --skip docker::`.
+#![allow(clippy::unwrap_used)]
+
+mod docker;
+mod local;
+
+use std::{panic::AssertUnwindSafe, time::Duration};
+
+use futures::FutureExt;
+use lifeboat_protocol::{
+    RuntimeId,
+    frame::{Decoder, Frame, encode_message},
+    message::{FromGuest, Hello, ToGuest, VERSION, Welcome},
+    state::RuntimeSpec,
+};
+use lifeboat_runtime::engine::{Connection, Engine, Layout, Options, Order};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use uuid::Uuid;
+
+/// Only reached by a test that has failed.
+const DEADLINE: Duration = Duration::from_secs(300);
+
+fn new_id<T: From<Uuid>>() -> T {
+    Uuid::new_v4().into()
+}
+
+fn options() -> Options {
+    Options { instance: Uuid::new_v4().to_string(), guest_binary: None }
+}
+
+/// Runs a test, and removes what it made whether or not it passes.
+async fn tidily(engine: &dyn Engine, test: impl Future<Output = ()>) {
+    let outcome = AssertUnwindSafe(tokio::time::timeout(DEADLINE, test)).catch_unwind().await;
+    for owner in engine.owners().await.unwrap() {
+        engine.remove(owner).await.unwrap();
+    }
+    engine.shutdown().await;
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).expect("the test ran out of time");
+    assert_eq!(engine.owners().await.unwrap(), []);
+}
+
+struct Sandbox<'a> {
+    engine: &'a dyn Engine,
+    id: RuntimeId,
+    spec: RuntimeSpec,
+    layout: Layout,
+    container: String,
+}
+
+impl<'a> Sandbox<'a> {
+    async fn new(engine: &'a dyn Engine, image: &str, spec: RuntimeSpec) -> Self {
+        let id = new_id();
+        Self::on(engine, id, engine.prepare(id, image, &spec).await.unwrap(), spec).await
+    }
+
+    async fn on(engine: &'a dyn Engine, id: RuntimeId, layout: Layout, spec: RuntimeSpec) -> Self {
+        let order = Order { runtime: id, image: &layout.image, layout: &layout, spec: &spec, first: true };
+        let created = engine.create(order).await.unwrap();
+        assert!(!created.workspace_lost);
+        engine.start(&created.container).await.unwrap();
+        Self { engine, id, spec, layout, container: created.container }
+    }
+
+    /// Leaves the new container stopped. Answers whether the workspace was lost.
+    async fn replace(&mut self, image: &str) -> bool {
+        let order = Order { runtime: self.id, image, layout: &self.layout, spec: &self.spec, first: false };
+        let created = self.engine.create(order).await.unwrap();
+        self.container = created.container;
+        created.workspace_lost
+    }
+
+    async fn start(&self) {
+        self.engine.start(&self.container).await.unwrap();
+    }
+
+    async fn greet(&self) -> (Link, Welcome) {
+        self.greet_on(self.engine.attach(&self.container).await.unwrap()).await
+    }
+
+    async fn greet_on(&self, connection: Connection) -> (Link, Welcome) {
+        let (mut link, nonce) = (Link { connection, decoder: Decoder::default() }, rand::random());
+        let Layout { working_dir, user, new_paths, .. } = self.layout.clone();
+        let env = self.spec.env.clone();
+        link.send(ToGuest::Hello(Hello {
+            version: VERSION,
+            nonce,
+            working_dir,
+            user,
+            env,
+            new_paths,
+            secrets: Vec::new(),
+        }))
+        .await;
+        loop {
+            match link.receive().await {
+                FromGuest::Welcome(welcome) if welcome.nonce == nonce => return (link, welcome),
+                _ => {}
+            }
+        }
+    }
+}
+
+struct Link {
+    connection: Connection,
+    decoder: Decoder,
+}
+
+impl Link {
+    async fn send(&mut self, message: ToGuest) {
+        let mut frame = Vec::new();
+        encode_message(&message, &mut frame);
+        self.connection.writer.write_all(&frame).await.unwrap();
+    }
+
+    async fn receive(&mut self) -> FromGuest {
+        loop {
+            let byte = [self.connection.reader.read_u8().await.unwrap()];
+            if let Some(Ok(Frame::Message(message))) = self.decoder.next(&mut &byte[..]) {
+                return message;
+            }
+        }
+    }
+}

@@ -1,4 +1,17 @@
 //! Sandboxes that outlive their containers.
+//!
+//! A [`Manager`] holds the runtimes. Each [`Runtime`] is a handle on one supervisor task, which speaks to its guest
+//! over a link, asks `policy` what to do about a fault, and has the `engine` do it.
 
 pub mod engine;
+mod handle;
+mod ledger;
+mod link;
+mod manager;
 pub mod policy;
+mod supervisor;
+
+pub use handle::{Runtime, Submission, Ticket};
+pub use ledger::{Checkpoint, Ledger, News, Origin, Record};
+pub use link::pipe::{Pipe, PipeReader, PipeWriter};
+pub use manager::{Blueprint, Manager, Settings};

@@ -1,0 +1,138 @@
+//! A runtime, as its callers see it. Every method is a message to the supervisor or a look at what it last published.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use lifeboat_protocol::{
+    Action, ActionId, CheckpointId, Code, Error, Observation, Result, RuntimeId, Scope,
+    message::{PipeTarget, Secrets, ToGuest},
+    state::Migration,
+};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::{
+    Checkpoint, Pipe, Record,
+    supervisor::{Command, Request, View},
+};
+
+#[derive(Clone)]
+pub struct Runtime {
+    pub(crate) id: RuntimeId,
+    pub(crate) commands: mpsc::UnboundedSender<Command>,
+    pub(crate) view: watch::Receiver<View>,
+    pub(crate) engine_wait: Duration,
+}
+
+/// An action whose intent is already stored.
+#[derive(Debug, Clone)]
+pub struct Submission {
+    pub id: ActionId,
+    pub scope: Scope,
+    pub action: Action,
+    /// When the scope came to be: it is not told of earlier recoveries.
+    pub joined: Timestamp,
+    /// No model reads this action's outcome, so it does not use up the scope's recovery notices.
+    pub unseen: bool,
+}
+
+/// The claim to an action's outcome. Store the outcome, then call [`Runtime::acknowledge`].
+pub struct Ticket(pub(crate) ActionId, pub(crate) oneshot::Receiver<Observation>);
+
+impl Ticket {
+    /// `None` if the runtime was deleted first.
+    pub async fn outcome(self) -> Option<Observation> {
+        self.1.await.ok()
+    }
+
+    pub fn id(&self) -> ActionId {
+        self.0
+    }
+}
+
+impl Runtime {
+    pub fn id(&self) -> RuntimeId {
+        self.id
+    }
+
+    pub fn record(&self) -> Arc<Record> {
+        self.view.borrow().record.clone()
+    }
+
+    pub fn submit(&self, submission: Submission) -> Ticket {
+        let (reply, outcome) = oneshot::channel();
+        let ticket = Ticket(submission.id, outcome);
+        self.tell(Command::Submit(Box::new(submission), reply));
+        ticket
+    }
+
+    /// The outcome is stored, so the guest's journal may forget the action.
+    pub fn acknowledge(&self, id: ActionId) {
+        self.tell(Command::Acknowledge(id));
+    }
+
+    pub fn cancel(&self, id: ActionId) {
+        self.tell(Command::Cancel(id));
+    }
+
+    /// Call it after storing them: a new guest gets them from the ledger.
+    pub fn set_secrets(&self, scope: Scope, secrets: Secrets) {
+        self.tell(Command::Pass(Box::new(ToGuest::SetSecrets(scope, secrets))));
+    }
+
+    /// Ends the shells and the interpreter of a conversation that is being deleted.
+    pub fn close_scope(&self, scope: Scope) {
+        self.tell(Command::CloseScope(scope));
+    }
+
+    /// Wakes the runtime, or waits for its recovery, if need be.
+    pub async fn open_pipe(&self, scope: Scope, target: PipeTarget) -> Result<Pipe> {
+        self.ask(Request::Pipes).await?.open(scope, target).await
+    }
+
+    /// Returns once it can run an action.
+    pub async fn wake(&self) -> Result<()> {
+        self.ask(Request::Pipes).await.map(drop)
+    }
+
+    /// Stops the container as if it were idle, once no action is under way.
+    pub async fn stop(&self) -> Result<()> {
+        self.ask(Request::Stop).await
+    }
+
+    pub async fn migrate(&self, to: Migration) -> Result<()> {
+        self.record().spec.migrated(to.clone()).validate()?;
+        self.ask(|reply| Request::Migrate(to, reply)).await
+    }
+
+    pub async fn checkpoint(&self, id: CheckpointId) -> Result<Checkpoint> {
+        self.ask(|reply| Request::Checkpoint(id, reply)).await
+    }
+
+    /// Resolves once the engine has been away for as long as a caller should wait.
+    pub async fn engine_outage(&self) -> Error {
+        let mut view = self.view.clone();
+        loop {
+            let Ok(Some(error)) = view.wait_for(|view| view.outage.is_some()).await.map(|view| view.outage.clone())
+            else {
+                return std::future::pending().await;
+            };
+            if tokio::time::timeout(self.engine_wait, view.wait_for(|view| view.outage.is_none())).await.is_err() {
+                return error;
+            }
+        }
+    }
+
+    /// A supervisor that has ended drops the command, and with it any reply, which its caller notices.
+    pub(crate) fn tell(&self, command: Command) {
+        let _ = self.commands.send(command);
+    }
+
+    async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<Result<T>>) -> Request) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        self.tell(Command::Request(request(reply)));
+        tokio::select! {
+            answer = answer => answer.unwrap_or_else(|_| Err(Code::NotFound.because(format!("runtime {} was deleted", self.id)))),
+            error = self.engine_outage() => Err(error),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The runtimes of one server: making them, taking them over from an earlier server, and removing them.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use lifeboat_protocol::{
+    CheckpointId, Code, ConversationId, Result, RuntimeId,
+    state::{RuntimeSpec, RuntimeStatus},
+};
+use parking_lot::RwLock;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+};
+use tracing::Instrument;
+use uuid::Uuid;
+
+use crate::{
+    Checkpoint, Ledger, Origin, Record, Runtime, Submission, Ticket,
+    engine::{Engine, Owner},
+    policy::{commands::Timeouts, ladder::Rules},
+    supervisor::{Command, Supervisor, World},
+};
+
+const RESUBSCRIBE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub default_image: String,
+    pub recovery: Rules,
+    pub timeouts: Timeouts,
+    /// For a runtime with no `idle_seconds` of its own.
+    pub idle_seconds: Option<f64>,
+    pub max_runtimes: usize,
+}
+
+/// What to make a runtime from.
+#[derive(Debug, Default)]
+pub struct Blueprint {
+    pub spec: RuntimeSpec,
+    pub fork_of: Option<Checkpoint>,
+    pub origin: Option<Origin>,
+    pub owner: Option<ConversationId>,
+}
+
+struct Entry {
+    runtime: Runtime,
+    /// `None` while it is being created.
+    task: Option<JoinHandle<()>>,
+}
+
+pub struct Manager {
+    world: Arc<World>,
+    /// Ids grow with time, so this is in the order of creation.
+    entries: RwLock<BTreeMap<RuntimeId, Entry>>,
+}
+
+impl Manager {
+    pub fn new(engine: Arc<dyn Engine>, ledger: Arc<dyn Ledger>, settings: Settings) -> Self {
+        Self { world: Arc::new(World { engine, ledger, settings }), entries: RwLock::default() }
+    }
+
+    pub fn engine(&self) -> &Arc<dyn Engine> {
+        &self.world.engine
+    }
+
+    pub fn get(&self, id: RuntimeId) -> Result<Runtime> {
+        let runtime = self.entries.read().get(&id).map(|entry| entry.runtime.clone());
+        runtime.ok_or_else(|| Code::NotFound.because(format!("there is no runtime {id}")))
+    }
+
+    /// Oldest first.
+    pub fn list(&self) -> Vec<Runtime> {
+        self.entries.read().values().map(|entry| entry.runtime.clone()).collect()
+    }
+
+    /// Returns once the runtime can run an action. Do not cancel it.
+    pub async fn create(&self, Blueprint { spec, fork_of, origin, owner }: Blueprint) -> Result<Runtime> {
+        spec.validate()?;
+        let settings = &self.world.settings;
+        let image = fork_of.as_ref().map(|checkpoint| &checkpoint.image).or(spec.image.as_ref());
+        let record = Record {
+            id: Uuid::now_v7().into(),
+            created_at: Timestamp::now(),
+            origin,
+            owner,
+            image: image.unwrap_or(&settings.default_image).clone(),
+            spec,
+            layout: Default::default(),
+            status: RuntimeStatus::Creating,
+            container: String::new(),
+            generation: 0,
+            life: String::new(),
+            epoch: String::new(),
+            saved_image: None,
+            unreported_losses: Vec::new(),
+            notices: Default::default(),
+        };
+        let (runtime, mut supervisor) = self.supervise(record);
+        {
+            let mut entries = self.entries.write();
+            if entries.len() >= settings.max_runtimes {
+                let full = format!("the server already has {} runtimes, its `runtimes.max`", entries.len());
+                return Err(Code::AtCapacity.because(full));
+            }
+            entries.insert(runtime.id, Entry { runtime: runtime.clone(), task: None });
+        }
+        if let Err(error) = supervisor.launch(fork_of.as_ref()).await {
+            self.entries.write().remove(&runtime.id);
+            self.purge(Owner::Runtime(runtime.id)).await;
+            return Err(error);
+        }
+        self.set_going(&runtime, supervisor);
+        Ok(runtime)
+    }
+
+    /// Takes over a stored runtime, with the actions that were accepted, each with the epoch of its intent. They must
+    /// all be given here, because the guest is told to forget any other.
+    pub fn adopt(&self, record: Record, unfinished: Vec<(Submission, String)>) -> (Runtime, Vec<Ticket>) {
+        let (runtime, mut supervisor) = self.supervise(record);
+        let resume = |(submission, epoch): (Submission, String)| {
+            let (reply, outcome) = oneshot::channel();
+            let ticket = Ticket(submission.id, outcome);
+            supervisor.accept(submission, Some(epoch), reply);
+            ticket
+        };
+        let tickets = unfinished.into_iter().map(resume).collect();
+        self.set_going(&runtime, supervisor);
+        (runtime, tickets)
+    }
+
+    /// Ends a runtime's supervisor, so that it writes nothing more. Its container stays until `purge`.
+    pub async fn retire(&self, id: RuntimeId) -> Result<()> {
+        self.get(id)?;
+        let task = self.entries.write().get_mut(&id).and_then(|entry| entry.task.take());
+        let task = task.ok_or_else(|| Code::Conflict.because(format!("runtime {id} is being created or deleted")))?;
+        task.abort();
+        let _ = task.await;
+        self.entries.write().remove(&id);
+        Ok(())
+    }
+
+    /// What cannot be removed now is an orphan, for `collect_orphans`.
+    pub async fn purge(&self, owner: Owner) {
+        if let Err(error) = self.world.engine.remove(owner).await {
+            tracing::warn!(%error, ?owner, "left containers or volumes to be collected later");
+        }
+    }
+
+    /// Removes what this instance has in the engine that belongs to no runtime and no checkpoint.
+    pub async fn collect_orphans(&self, is_checkpoint: impl Fn(CheckpointId) -> bool) -> Result<()> {
+        for owner in self.world.engine.owners().await? {
+            let known = match owner {
+                Owner::Runtime(id) => self.entries.read().contains_key(&id),
+                Owner::Checkpoint(id) => is_checkpoint(id),
+            };
+            if !known {
+                tracing::info!(?owner, "removing an orphan");
+                self.purge(owner).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes the engine's events to the supervisors, for ever.
+    pub async fn relay_alarms(&self) {
+        loop {
+            let mut alarms = self.world.engine.alarms();
+            while let Some(id) = alarms.next().await {
+                if let Ok(runtime) = self.get(id) {
+                    runtime.tell(Command::Alarm);
+                }
+            }
+            tokio::time::sleep(RESUBSCRIBE).await;
+        }
+    }
+
+    fn supervise(&self, record: Record) -> (Runtime, Box<Supervisor>) {
+        let (id, (commands, inbox)) = (record.id, mpsc::unbounded_channel());
+        let supervisor = Box::new(Supervisor::new(self.world.clone(), record, inbox));
+        let engine_wait = Duration::from_secs_f64(self.world.settings.recovery.engine_wait_seconds);
+        (Runtime { id, commands, view: supervisor.watch(), engine_wait }, supervisor)
+    }
+
+    fn set_going(&self, runtime: &Runtime, mut supervisor: Box<Supervisor>) {
+        let span = tracing::info_span!(parent: None, "runtime", id = %runtime.id);
+        let task = tokio::spawn(async move { supervisor.run().await }.instrument(span));
+        self.entries.write().insert(runtime.id, Entry { runtime: runtime.clone(), task: Some(task) });
+    }
+}

@@ -1,0 +1,91 @@
+//! Reaching a guest, and telling a hung one from a slow one.
+
+use std::{sync::Arc, time::Duration};
+
+use lifeboat_protocol::{
+    Code, Result,
+    message::{FromGuest, Hello, VERSION, Welcome},
+};
+use tokio::time::{sleep, timeout};
+
+use super::World;
+use crate::{
+    Record,
+    engine::{Connection, ContainerState},
+    link::Link,
+};
+
+/// Before each look at a silent guest. It also lets somebody's short `docker commit` finish.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// For a guest that is known to be able to run at once.
+const PROMPTLY: Duration = Duration::from_millis(1500);
+const FALLBACK_START: Duration = Duration::from_secs(8);
+/// A container that cannot even start a second guest is given this many looks: from 20 s to 100 s.
+const LOOKS: u32 = 10;
+
+pub struct Greeted {
+    pub link: Link,
+    pub welcome: Welcome,
+}
+
+/// Waits for as long as the guest may merely be slow.
+pub async fn patiently(world: &Arc<World>, record: &Record) -> Result<Greeted> {
+    tokio::select! {
+        greeted = primary(world, record) => greeted,
+        () = proven_silent(world.clone(), record.clone()) => Err(no_answer()),
+    }
+}
+
+/// For a guest that is already proven silent: finds out whether only the link was at fault.
+pub async fn promptly(world: &Arc<World>, record: &Record) -> Result<Greeted> {
+    let connection = world.engine.attach(&record.container).await?;
+    timeout(PROMPTLY, greet(world, record, connection)).await.map_err(|_| no_answer())?
+}
+
+pub async fn fallback(world: &Arc<World>, record: &Record) -> Result<Greeted> {
+    let start = async { greet(world, record, world.engine.attach_fallback(&record.container).await?).await };
+    timeout(FALLBACK_START, start).await.map_err(|_| no_answer())?
+}
+
+/// Resolves once a busy host can no longer explain a guest's silence. Race it against the guest's answer.
+///
+/// The proof is a second guest in the same container: if that can be started and answer, through the same engine and
+/// under the same limits, then the first has had its chance.
+pub async fn proven_silent(world: Arc<World>, record: Record) {
+    for _ in 0..LOOKS {
+        sleep(PATIENCE).await;
+        if world.engine.inspect(&record.container).await != Ok(ContainerState::Running) {
+            return;
+        }
+        if fallback(&world, &record).await.is_ok() {
+            return sleep(PROMPTLY).await;
+        }
+    }
+}
+
+async fn primary(world: &Arc<World>, record: &Record) -> Result<Greeted> {
+    greet(world, record, world.engine.attach(&record.container).await?).await
+}
+
+async fn greet(world: &Arc<World>, record: &Record, connection: Connection) -> Result<Greeted> {
+    let hello = Hello {
+        version: VERSION,
+        nonce: rand::random(),
+        working_dir: record.layout.working_dir.clone(),
+        user: record.layout.user.clone(),
+        env: record.spec.env.clone(),
+        new_paths: record.layout.new_paths.clone(),
+        secrets: world.ledger.secrets(record.id).await?,
+    };
+    let (ledger, runtime) = (world.ledger.clone(), record.id);
+    let mut link = Link::open(connection, hello, move |scope, live| ledger.live(runtime, scope, live));
+    match link.receive().await {
+        Some(FromGuest::Welcome(welcome)) if welcome.version == VERSION => Ok(Greeted { link, welcome }),
+        Some(_) => Err(Code::RuntimeDisconnected.because("the guest speaks another version of the protocol")),
+        None => Err(Code::RuntimeDisconnected.because("the container ended before its guest answered")),
+    }
+}
+
+fn no_answer() -> lifeboat_protocol::Error {
+    Code::RuntimeDisconnected.because("the guest does not answer")
+}

@@ -5,6 +5,8 @@ const MIB: usize = 1024 * KIB;
 
 /// A JSON body. Fits 50 MiB of stdin as base64.
 pub const JSON_BODY_BYTES: usize = 72 * MIB;
+/// One upload of a file or an archive. It is streamed, so this guards only the disk.
+pub const UPLOAD_BYTES: u64 = 16 << 30;
 /// A `run` command, a job's command or a Python cell.
 pub const COMMAND_BYTES: usize = 4 * MIB;
 /// A shell's, job's, label's or secret's name.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use lifeboat_protocol::{
     Action, ActionId, CheckpointId, Code, Error, Observation, Result, RuntimeId, Scope,
     message::{PipeTarget, Secrets, ToGuest},
-    state::Migration,
+    state::{Migration, RuntimeStatus},
 };
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -120,6 +120,11 @@ impl Runtime {
                 return error;
             }
         }
+    }
+
+    /// Returns once its creation has succeeded or failed.
+    pub(crate) async fn created(&self) {
+        let _ = self.view.clone().wait_for(|view| view.record.status != RuntimeStatus::Creating).await;
     }
 
     /// A supervisor that has ended drops the command, and with it any reply, which its caller notices.

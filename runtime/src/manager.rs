@@ -67,7 +67,7 @@ impl Manager {
 
     pub fn get(&self, id: RuntimeId) -> Result<Runtime> {
         let runtime = self.entries.read().get(&id).map(|entry| entry.runtime.clone());
-        runtime.ok_or_else(|| Code::NotFound.because(format!("there is no runtime {id}")))
+        runtime.ok_or_else(|| not_found(id))
     }
 
     /// Oldest first.
@@ -117,7 +117,7 @@ impl Manager {
 
     /// Takes over a stored runtime, with the actions that were accepted, each with the epoch of its intent. They must
     /// all be given here, because the guest is told to forget any other.
-    pub fn adopt(&self, record: Record, unfinished: Vec<(Submission, String)>) -> (Runtime, Vec<Ticket>) {
+    pub fn adopt(&self, record: Record, unfinished: Vec<(Submission, String)>) -> Vec<Ticket> {
         let (runtime, mut supervisor) = self.supervise(record);
         let resume = |(submission, epoch): (Submission, String)| {
             let (reply, outcome) = oneshot::channel();
@@ -127,17 +127,17 @@ impl Manager {
         };
         let tickets = unfinished.into_iter().map(resume).collect();
         self.set_going(&runtime, supervisor);
-        (runtime, tickets)
+        tickets
     }
 
-    /// Ends a runtime's supervisor, so that it writes nothing more. Its container stays until `purge`.
+    /// Ends a runtime's supervisor, so that it writes nothing more. One that is being created is waited for. Its
+    /// container stays until `purge`.
     pub async fn retire(&self, id: RuntimeId) -> Result<()> {
-        self.get(id)?;
-        let task = self.entries.write().get_mut(&id).and_then(|entry| entry.task.take());
-        let task = task.ok_or_else(|| Code::Conflict.because(format!("runtime {id} is being created or deleted")))?;
+        self.get(id)?.created().await;
+        let entry = self.entries.write().remove(&id);
+        let task = entry.and_then(|entry| entry.task).ok_or_else(|| not_found(id))?;
         task.abort();
         let _ = task.await;
-        self.entries.write().remove(&id);
         Ok(())
     }
 
@@ -184,8 +184,15 @@ impl Manager {
     }
 
     fn set_going(&self, runtime: &Runtime, mut supervisor: Box<Supervisor>) {
+        // Under the lock, so that whoever sees the runtime as created also finds its task.
+        let mut entries = self.entries.write();
+        supervisor.show();
         let span = tracing::info_span!(parent: None, "runtime", id = %runtime.id);
         let task = tokio::spawn(async move { supervisor.run().await }.instrument(span));
-        self.entries.write().insert(runtime.id, Entry { runtime: runtime.clone(), task: Some(task) });
+        entries.insert(runtime.id, Entry { runtime: runtime.clone(), task: Some(task) });
     }
+}
+
+fn not_found(id: RuntimeId) -> lifeboat_protocol::Error {
+    Code::NotFound.because(format!("there is no runtime {id}"))
 }

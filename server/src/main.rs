@@ -1,1 +1,22 @@
-fn main() {}
+//! The Lifeboat server and its command line.
+//!
+//! A request goes from `http` to a route in `api`, which calls a service (`actions`, `runtimes`, `checkpoints`,
+//! `conversation`). Services write to the store, and hand work to a runtime's supervisor.
+
+mod actions;
+mod api;
+mod app;
+mod checkpoints;
+mod cli;
+mod config;
+mod conversation;
+mod housekeeping;
+mod http;
+mod idempotency;
+mod keys;
+mod ledger;
+mod runtimes;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

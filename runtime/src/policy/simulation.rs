@@ -170,7 +170,8 @@ proptest! {
         let mut world = World::new();
         turns.into_iter().for_each(|turn| world.play(turn));
         for _ in 0..4 * world.intents.len() {
-            [Turn::GuestReads, Turn::GuestFinishes, Turn::ServerReads, Turn::StoreCommits].map(|turn| world.play(turn));
+            let calm = [Turn::GuestReads, Turn::GuestFinishes, Turn::ServerReads, Turn::StoreCommits];
+            calm.into_iter().for_each(|turn| world.play(turn));
         }
         prop_assert_eq!(world.outcomes.len(), world.intents.len());
         for (start, _) in &world.intents {

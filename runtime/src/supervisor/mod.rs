@@ -312,6 +312,11 @@ impl Supervisor {
 
     fn publish(&mut self) {
         self.unsaved = true;
+        self.show();
+    }
+
+    /// Lets callers see the record as it is now.
+    pub fn show(&self) {
         self.view.send_modify(|view| view.record = Arc::new(self.record.clone()));
     }
 

@@ -32,8 +32,6 @@ impl Supervisor {
         }
         self.adopt_guest(&greeted);
         self.world.ledger.save(&self.record).await?;
-        self.publish();
-        self.unsaved = false;
         self.link_up(greeted);
         Ok(())
     }

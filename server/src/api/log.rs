@@ -1,0 +1,68 @@
+//! A conversation's log, by the page or live.
+
+use axum::{
+    http::header,
+    response::{
+        IntoResponse, Response, Sse,
+        sse::{self, KeepAlive},
+    },
+};
+use futures::{StreamExt, TryStreamExt, stream};
+use lifeboat_protocol::{Code, ConversationId, Result, event::Event};
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+
+use super::page::{MAX_LIMIT, check_limit};
+use crate::{
+    conversation::Feed,
+    http::{Caller, Path, Query, Reply},
+};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct LogQuery {
+    /// Start after this event; 0 if absent.
+    after: Option<u64>,
+    /// From 1 to 1000, which is the default. A page also ends at 8 MiB.
+    limit: Option<u32>,
+}
+
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "only describes the page, which is put together from stored JSON")]
+struct LogPage {
+    items: Vec<Event>,
+    /// The `after` for the next page; null at the end of the log.
+    next_after: Option<u64>,
+}
+
+/// Read or follow the log
+///
+/// With `Accept: text/event-stream` the answer never ends: each event has its `seq` as `id`, and between events come
+/// `Live` items, which have no `id`. `Last-Event-ID` resumes.
+#[utoipa::path(get, path = "/api/conversations/{id}/log", tag = "conversations",
+    params(("id" = ConversationId, Path), ("Last-Event-ID" = Option<u64>, Header), LogQuery),
+    responses((status = OK, content((LogPage = "application/json"), (String = "text/event-stream")))))]
+pub async fn read_log(caller: Caller, Path(id): Path<ConversationId>, Query(query): Query<LogQuery>) -> Reply<Response> {
+    let (conversation, after) = (caller.conversation(id).await?, query.after.unwrap_or(0));
+    if caller.header("accept").is_some_and(|accept| accept.contains("text/event-stream")) {
+        let resumed = caller.header("last-event-id").map(str::parse).transpose();
+        let resumed = resumed.map_err(|_| Code::InvalidRequest.because("Last-Event-ID: must be an event's `seq`"))?;
+        let frames = conversation.follow(resumed.unwrap_or(after)).and_then(async |feed| frame(feed));
+        // Some proxies hold the headers back until the body starts.
+        let opening = stream::once(async { Ok(sse::Event::default().comment("following")) });
+        let frames = opening.chain(frames).take_until(caller.app.draining.clone().cancelled_owned());
+        return Ok(Sse::new(frames).keep_alive(KeepAlive::default()).into_response());
+    }
+    let events = conversation.events(after, check_limit(query.limit.unwrap_or(MAX_LIMIT))?).await?;
+    let last = after.saturating_add(events.len() as u64);
+    let next = if last < conversation.snapshot().last_seq { last.to_string() } else { "null".to_owned() };
+    let page = [br#"{"items":["#, &events.join(&b',')[..], br#"],"next_after":"#, next.as_bytes(), b"}"].concat();
+    Ok(([(header::CONTENT_TYPE, "application/json")], page).into_response())
+}
+
+fn frame(feed: Feed) -> Result<sse::Event> {
+    match feed {
+        Feed::Event { seq, json } => Ok(sse::Event::default().id(seq.to_string()).data(String::from_utf8_lossy(&json))),
+        Feed::Live(live) => sse::Event::default().json_data(live).map_err(|error| Code::Internal.because(error)),
+    }
+}

@@ -1,0 +1,78 @@
+//! The native routes. The router and the OpenAPI document come from the one list here.
+
+mod actions;
+mod checkpoints;
+mod conversations;
+mod files;
+mod health;
+mod log;
+mod page;
+mod runtimes;
+
+use std::sync::Arc;
+
+use axum::Router;
+use lifeboat_protocol::observation::Live;
+use utoipa::{
+    OpenApi,
+    openapi::{
+        self, Content, Ref, ResponseBuilder,
+        security::{Http, HttpAuthScheme, SecurityScheme},
+    },
+};
+use utoipa_axum::{router::OpenApiRouter, routes};
+use utoipa_swagger_ui::SwaggerUi;
+
+use crate::{app::App, http::ProblemBody};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Lifeboat", description = "Conversations and actions in containers that may fail at any instant."),
+    components(schemas(ProblemBody, Live)),
+    security(("key" = [])),
+)]
+struct Document;
+
+pub fn router() -> Router<Arc<App>> {
+    let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
+        .routes(routes!(health::health))
+        .routes(routes!(health::alive))
+        .routes(routes!(health::ready))
+        .routes(routes!(health::server_info))
+        .routes(routes!(runtimes::create_runtime, runtimes::list_runtimes, runtimes::delete_runtimes))
+        .routes(routes!(runtimes::get_runtime, runtimes::delete_runtime))
+        .routes(routes!(runtimes::migrate_runtime))
+        .routes(routes!(actions::run_in_addressed_runtime))
+        .routes(routes!(actions::run_in_runtime))
+        .routes(routes!(actions::get_runtime_action, actions::cancel_runtime_action))
+        .routes(routes!(files::download_file, files::upload_file))
+        .routes(routes!(files::download_archive, files::upload_archive))
+        .routes(routes!(checkpoints::take_checkpoint))
+        .routes(routes!(checkpoints::list_checkpoints))
+        .routes(routes!(checkpoints::get_checkpoint, checkpoints::delete_checkpoint))
+        .routes(routes!(conversations::create_conversation, conversations::list_conversations))
+        .routes(routes!(conversations::get_conversation, conversations::delete_conversation))
+        .routes(routes!(log::read_log))
+        .routes(routes!(actions::run_in_conversation))
+        .routes(routes!(actions::get_conversation_action, actions::cancel_conversation_action))
+        .split_for_parts();
+    describe_what_all_share(&mut document);
+    router.merge(SwaggerUi::new("/docs").url("/openapi.json", document))
+}
+
+/// Any route can answer with a problem, and takes the key as a bearer token.
+fn describe_what_all_share(document: &mut openapi::OpenApi) {
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("key", bearer);
+    let problem = ResponseBuilder::new()
+        .description("An error; see docs/errors.md")
+        .content("application/problem+json", Content::new(Some(Ref::from_schema_name("Problem"))))
+        .build();
+    for item in document.paths.paths.values_mut() {
+        for operation in [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete] {
+            if let Some(operation) = operation {
+                operation.responses.responses.insert("default".into(), problem.clone().into());
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! What every request and background task shares, and how it is brought up from the store.
+
+use std::{sync::Arc, time::Instant};
+
+use lifeboat_protocol::{Code, Result};
+use lifeboat_runtime::{
+    Manager, Settings,
+    engine::{Engine, Options, docker::Docker, local::Local},
+};
+use lifeboat_store::Store;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::Instrument;
+
+use crate::{
+    actions::{self, Flights},
+    checkpoints::Checkpoints,
+    config::{Config, EngineKind},
+    conversation::Conversations,
+    idempotency::Turns,
+    keys::Keys,
+    ledger::StoreLedger,
+    runtimes::DefaultRuntime,
+};
+
+pub struct App {
+    pub config: Config,
+    pub started: Instant,
+    pub store: Arc<Store>,
+    pub keys: Keys,
+    pub runtimes: Manager,
+    pub default_runtime: DefaultRuntime,
+    pub checkpoints: Checkpoints,
+    pub conversations: Arc<Conversations>,
+    pub flights: Flights,
+    /// Makes a repeated creating request wait for the first.
+    pub creations: Turns,
+    /// Work that a stopping server waits for.
+    pub work: TaskTracker,
+    /// The server takes no new work, and ends its streams.
+    pub draining: CancellationToken,
+    /// The server has stopped waiting. Callers are sent away, and the next server collects their outcomes.
+    pub halted: CancellationToken,
+}
+
+impl App {
+    /// Opens the store and takes over what an earlier server left. It does not wait for the engine.
+    pub async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
+        config.make_data_dir()?;
+        let store = Arc::new(Store::open(&config.data_dir).await?);
+        let conversations = Arc::new(Conversations::new(store.clone()));
+        let ledger = StoreLedger { store: store.clone(), conversations: conversations.clone() };
+        let settings = Settings {
+            default_image: config.image.clone(),
+            recovery: config.recovery,
+            timeouts: config.timeouts.clone(),
+            idle_seconds: config.runtimes.idle_seconds,
+            max_runtimes: config.runtimes.max,
+        };
+        let app = Arc::new(Self {
+            started: Instant::now(),
+            keys: Keys::load(&config.data_dir, store.salt())?,
+            runtimes: Manager::new(engine(&config, store.instance())?, Arc::new(ledger), settings),
+            default_runtime: DefaultRuntime::default(),
+            checkpoints: Checkpoints::load(&store).await?,
+            conversations,
+            flights: Flights::default(),
+            creations: Turns::default(),
+            work: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            halted: CancellationToken::new(),
+            store,
+            config,
+        });
+        actions::adopt_runtimes(&app).await?;
+        Ok(app)
+    }
+
+    /// Runs `work` to its end even if the caller hangs up, so that nothing is left half done.
+    pub async fn detached<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+        self.check_accepting()?;
+        self.work.spawn(work.in_current_span()).await.map_err(|panic| Code::Internal.because(panic))?
+    }
+
+    pub fn check_accepting(&self) -> Result<()> {
+        match self.draining.is_cancelled() {
+            true => Err(Code::ShuttingDown.because("the server is stopping, and did not accept the request")),
+            false => Ok(()),
+        }
+    }
+}
+
+pub fn engine(config: &Config, instance: &str) -> Result<Arc<dyn Engine>> {
+    let options = Options { instance: instance.to_owned(), guest_binary: config.guest_binary.clone() };
+    Ok(match config.engine {
+        EngineKind::Docker => Arc::new(Docker::new(options)?),
+        EngineKind::Local => Arc::new(Local::new(options, config.data_dir.join("runtimes"))?),
+        EngineKind::Kubernetes => {
+            return Err(Code::Unsupported.because("this release has no Kubernetes engine; use `docker` or `local`"));
+        }
+    })
+}

@@ -1,0 +1,115 @@
+//! `lifeboat demo`: a real server on a scratch directory, driven over HTTP, while its container is killed and removed.
+
+use std::{sync::Arc, time::Instant};
+
+use anyhow::{Context, bail, ensure};
+use lifeboat_protocol::{Observation, RuntimeId, Status};
+use lifeboat_runtime::engine::Owner;
+use secrecy::ExposeSecret;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::serve;
+use crate::{
+    app::{self, App},
+    config::{Config, EngineKind},
+};
+
+pub async fn demo(settings: Config) -> anyhow::Result<()> {
+    let stop = serve::stop_signal()?;
+    let scratch = tempfile::Builder::new().prefix("lifeboat-demo-").tempdir()?;
+    let Config { image, engine, guest_binary, .. } = settings;
+    let mut config = Config { port: 0, data_dir: scratch.path().into(), image, engine, guest_binary, ..Config::default() };
+    if let Err(error) = async { app::engine(&config, "demo")?.version().await }.await {
+        println!("No Docker engine answers ({error}).");
+        config.engine = EngineKind::Local;
+    }
+    if config.engine == EngineKind::Local {
+        println!("Using the local engine: the sandbox is a plain process, with no isolation.\n");
+    }
+    let listener = serve::listen(&config).await?;
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+    let show = Show { url: format!("http://{}", listener.local_addr()?), app: App::open(config).await?, client };
+    tokio::spawn(serve::run(show.app.clone(), listener, std::future::pending()));
+    let played = tokio::select! {
+        played = show.play() => played,
+        () = stop => Err(anyhow::anyhow!("interrupted")),
+    };
+    show.clean_up().await?;
+    played?;
+    println!("Everything that the demo made has been removed. Next: lifeboat serve");
+    Ok(())
+}
+
+struct Show {
+    app: Arc<App>,
+    url: String,
+    client: reqwest::Client,
+}
+
+impl Show {
+    async fn play(&self) -> anyhow::Result<()> {
+        let engine = self.app.runtimes.engine();
+        println!("1. A conversation starts, with a container of its own.");
+        let conversation: Value = self.post("/api/conversations", json!({"runtime": {}})).await?;
+        let actions = format!("/api/conversations/{}/actions", conversation["id"].as_str().context("no id")?);
+        let runtime = self.app.runtimes.get(serde_json::from_value::<RuntimeId>(conversation["runtime_id"].clone())?)?;
+        let container = || runtime.record().container.clone();
+        println!("   container {:.12}", container());
+        self.run(&actions, "mkdir voyage && cd voyage && export CREW=7 && echo 'day 1: set sail' > log").await?;
+
+        println!("\n2. The container is killed in the middle of a command.");
+        let kill = async {
+            let probe = json!({"kind": "run", "shell": "lookout", "command": "until grep -q storm voyage/log; do sleep 0.1; done"});
+            self.post::<Observation>(&actions, probe).await?;
+            anyhow::Ok(engine.kill(&container()).await?)
+        };
+        let storm = self.run(&actions, "echo 'the storm begins'; echo 'day 2: a storm' >> log; sleep 600");
+        let (cut_off, ()) = tokio::try_join!(storm, kill)?;
+        ensure!(cut_off.status == Status::Interrupted, "the command was not reported as interrupted");
+        self.check(&actions, "The command was not run again, and the shell is as it was.").await?;
+
+        println!("\n3. The container is removed altogether.");
+        engine.remove_container(&container()).await?;
+        self.check(&actions, "The work goes on.").await?;
+        println!("   new container {:.12}\n", container());
+        Ok(())
+    }
+
+    async fn check(&self, actions: &str, moral: &str) -> anyhow::Result<()> {
+        let seen = self.run(actions, r#"echo "crew of $CREW in ${PWD##*/}"; cat log"#).await?;
+        ensure!(seen.output == "crew of 7 in voyage\nday 1: set sail\nday 2: a storm\n", "something was lost");
+        println!("   {moral}");
+        Ok(())
+    }
+
+    async fn run(&self, actions: &str, command: &str) -> anyhow::Result<Observation> {
+        println!("   $ {command}");
+        let started = Instant::now();
+        let observation: Observation = self.post(actions, json!({"kind": "run", "command": command})).await?;
+        observation.output.lines().for_each(|line| println!("     {line}"));
+        observation.notice().lines().for_each(|line| println!("     {line}"));
+        let status = serde_json::to_value(observation.status)?;
+        println!("     ({} in {} ms)", status.as_str().unwrap_or_default(), started.elapsed().as_millis());
+        Ok(observation)
+    }
+
+    async fn post<T: DeserializeOwned>(&self, path: &str, body: Value) -> anyhow::Result<T> {
+        let request = self.client.post(format!("{}{path}", self.url)).json(&body);
+        let response = request.bearer_auth(self.app.keys.server_key().expose_secret()).send().await?;
+        if !response.status().is_success() {
+            bail!("{}", response.json::<Value>().await?["detail"].as_str().unwrap_or("the server refused"));
+        }
+        Ok(response.json().await?)
+    }
+
+    async fn clean_up(&self) -> anyhow::Result<()> {
+        let runtimes = &self.app.runtimes;
+        for runtime in runtimes.list() {
+            let _ = runtimes.retire(runtime.id()).await;
+            runtimes.engine().remove(Owner::Runtime(runtime.id())).await?;
+        }
+        runtimes.engine().shutdown().await;
+        Ok(())
+    }
+}

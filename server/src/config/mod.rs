@@ -1,0 +1,131 @@
+//! The server's settings. Flags beat the environment, which beats the TOML file. `docs/settings.md` lists them.
+
+mod sources;
+
+use std::{os::unix::fs::DirBuilderExt, path::PathBuf};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use lifeboat_runtime::{
+    engine::DEFAULT_IMAGE,
+    policy::{commands::Timeouts, ladder::Rules},
+};
+use serde::Deserialize;
+
+pub use self::sources::{Flags, load_dotenv};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    pub host: String,
+    pub port: u16,
+    pub data_dir: PathBuf,
+    pub image: String,
+    pub engine: EngineKind,
+    pub database_url: Option<String>,
+    /// The address that clients use, where it is not the `Host` that they send: behind TLS or a path prefix.
+    pub public_url: Option<String>,
+    /// A guest for an engine of another architecture or system than the server's.
+    pub guest_binary: Option<PathBuf>,
+    /// How long a stopping server waits for the work under way.
+    pub drain_seconds: f64,
+    pub recovery: Rules,
+    pub timeouts: Timeouts,
+    pub provider_recovery: lifeboat_provider::Settings,
+    pub runtimes: Runtimes,
+    pub store: StoreSettings,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EngineKind {
+    Docker,
+    Kubernetes,
+    Local,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Runtimes {
+    pub max: usize,
+    /// For a runtime with no `idle_seconds` of its own.
+    pub idle_seconds: Option<f64>,
+    /// Between looks for orphans and for what is past its retention.
+    pub sweep_seconds: f64,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct StoreSettings {
+    /// Everything is kept for ever if absent.
+    pub retention_days: Option<f64>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let data_home = std::env::var_os("XDG_DATA_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let data_home = data_home.or_else(|| Some(std::env::home_dir()?.join(".local/share"))).unwrap_or_default();
+        Self {
+            host: "127.0.0.1".into(),
+            port: 8000,
+            data_dir: data_home.join("lifeboat"),
+            image: DEFAULT_IMAGE.into(),
+            engine: EngineKind::Docker,
+            database_url: None,
+            public_url: None,
+            guest_binary: None,
+            // Within the ten seconds that `docker stop` allows.
+            drain_seconds: 8.0,
+            recovery: Rules::default(),
+            timeouts: Timeouts::default(),
+            provider_recovery: Default::default(),
+            runtimes: Runtimes::default(),
+            store: StoreSettings::default(),
+        }
+    }
+}
+
+impl Default for Runtimes {
+    fn default() -> Self {
+        // Docker's default bridge holds 1,023 containers.
+        Self { max: 1000, idle_seconds: None, sweep_seconds: 60.0 }
+    }
+}
+
+impl Config {
+    pub fn load(flags: &Flags) -> anyhow::Result<Self> {
+        let variables = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let mut config = sources::read(flags, &variables.collect())?;
+        config.data_dir = std::path::absolute(&config.data_dir).context("data_dir")?;
+        Ok(config)
+    }
+
+    fn validate(&self) -> anyhow::Result<()> {
+        self.recovery.validate().map_err(|fault| anyhow!("[recovery] {fault}"))?;
+        self.timeouts.validate().map_err(|fault| anyhow!("[timeouts] {fault}"))?;
+        self.provider_recovery.resolve().map_err(|fault| anyhow!("[provider_recovery] {fault}"))?;
+        ensure!(self.runtimes.max > 0, "[runtimes] max must be at least 1");
+        ensure!((0.0..=3600.0).contains(&self.drain_seconds), "drain_seconds must be from 0 to 3600");
+        ensure!(!self.image.trim().is_empty(), "image is empty");
+        for (key, value, most) in [
+            ("[runtimes] idle_seconds", self.runtimes.idle_seconds, 1e9),
+            ("[runtimes] sweep_seconds", Some(self.runtimes.sweep_seconds), 86_400.0),
+            ("[store] retention_days", self.store.retention_days, 36_500.0),
+        ] {
+            ensure!(value.is_none_or(|value| (1e-6..=most).contains(&value)), "{key} must be above 0, at most {most}");
+        }
+        if let Some(url) = &self.public_url {
+            let web = reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+            ensure!(web, "public_url must be an address such as https://lifeboat.example.com");
+        }
+        if self.database_url.is_some() {
+            bail!("database_url: this release stores only in SQLite, in the data directory");
+        }
+        Ok(())
+    }
+
+    /// Only its owner can enter a new one: it holds the key and every conversation.
+    pub fn make_data_dir(&self) -> anyhow::Result<()> {
+        let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.data_dir);
+        made.with_context(|| format!("cannot make the data directory {}", self.data_dir.display()))
+    }
+}

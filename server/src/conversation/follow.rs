@@ -1,0 +1,75 @@
+//! Following a log live. A follower gets every event, in order, however slow it is, and holds nobody up: when it
+//! falls behind it reads from the store, and misses only live output.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use async_stream::try_stream;
+use bytes::Bytes;
+use futures::Stream;
+use lifeboat_protocol::{Result, observation::Live};
+
+use super::Conversation;
+
+/// With `INLINE_BYTES`, this bounds the memory that a stalled follower pins.
+pub const BACKLOG: usize = 128;
+const INLINE_BYTES: usize = 64 * 1024;
+const CATCH_UP_PAGE: u32 = 256;
+
+#[derive(Debug, Clone)]
+pub enum Feed {
+    Event { seq: u64, json: Bytes },
+    Live(Arc<Live>),
+}
+
+#[derive(Clone)]
+pub enum News {
+    Feed(Feed),
+    /// Something happened that is not in the message: a large event, or the conversation's deletion.
+    Look,
+}
+
+impl News {
+    pub fn of_event(seq: u64, payload: &[u8]) -> Self {
+        match payload.len() <= INLINE_BYTES {
+            true => Self::Feed(Feed::Event { seq, json: Bytes::copy_from_slice(payload) }),
+            false => Self::Look,
+        }
+    }
+}
+
+impl Conversation {
+    /// The stored events from `after + 1` on, as JSON: `limit` of them, or fewer if they are large or the log ends.
+    /// None is newer than a snapshot taken afterwards.
+    pub async fn events(&self, after: u64, limit: u32) -> Result<Vec<Vec<u8>>> {
+        match self.snapshot().last_seq.saturating_sub(after).min(limit.into()) {
+            0 => Ok(Vec::new()),
+            visible => self.store.events(self.id, after, visible as u32).await,
+        }
+    }
+
+    /// Every event after `after`, with live news between them. Ends when the conversation is deleted.
+    pub fn follow(self: Arc<Self>, mut after: u64) -> impl Stream<Item = Result<Feed>> + Send {
+        let mut news = self.news.subscribe();
+        try_stream! {
+            while !self.deleted.load(Ordering::Acquire) {
+                let page = self.events(after, CATCH_UP_PAGE).await?;
+                if !page.is_empty() {
+                    for json in page {
+                        after += 1;
+                        yield Feed::Event { seq: after, json: json.into() };
+                    }
+                    continue;
+                }
+                while let Ok(News::Feed(feed)) = news.recv().await {
+                    match feed {
+                        Feed::Event { seq, .. } if seq <= after => continue,
+                        Feed::Event { seq, .. } if seq - after > 1 => break,
+                        Feed::Event { seq, .. } => after = seq,
+                        Feed::Live(_) => {}
+                    }
+                    yield feed;
+                }
+            }
+        }
+    }
+}

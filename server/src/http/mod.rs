@@ -1,0 +1,81 @@
+//! What all routes share: the prefix that names a runtime, keys, bodies, errors and tracing.
+
+mod caller;
+mod extract;
+mod problem;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::Request,
+    http::{Method, Uri},
+    response::{IntoResponse, Response},
+};
+use lifeboat_protocol::Code;
+use tower::{Layer, util::MapRequestLayer};
+use tower_http::{
+    catch_panic::CatchPanicLayer,
+    request_id::{MakeRequestUuid, PropagateRequestIdLayer, SetRequestIdLayer},
+    trace::TraceLayer,
+};
+use tracing::Span;
+
+pub use self::{
+    caller::Caller,
+    extract::{Body, Json, Path, Query},
+    problem::{Problem, ProblemBody, Reply},
+};
+use crate::{api, app::App};
+
+/// The `{id}` of a path that began `/r/{id}`.
+#[derive(Clone)]
+struct Prefix(String);
+
+pub fn service(app: Arc<App>) -> Router {
+    let routes = api::router()
+        .fallback(async |uri: Uri| Problem::from(Code::NotFound.because(format!("there is no route {}", uri.path()))))
+        .method_not_allowed_fallback(async |method: Method, uri: Uri| {
+            Problem::from(Code::MethodNotAllowed.because(format!("{} does not take {method}", uri.path())))
+        })
+        .with_state(app);
+    let trace = TraceLayer::new_for_http().make_span_with(span).on_request(()).on_response(log).on_failure(());
+    // The prefix must be gone before routing, so this layer goes around the router and not inside it.
+    Router::new().fallback_service(MapRequestLayer::new(strip_prefix).layer(routes)).layer((
+        SetRequestIdLayer::x_request_id(MakeRequestUuid),
+        PropagateRequestIdLayer::x_request_id(),
+        trace,
+        CatchPanicLayer::custom(panicked),
+    ))
+}
+
+fn strip_prefix(mut request: Request) -> Request {
+    let Some(rest) = request.uri().path_and_query().and_then(|target| target.as_str().strip_prefix("/r/")) else {
+        return request;
+    };
+    let (id, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    let prefix = Prefix(id.to_owned());
+    if let Ok(uri) = format!("/{}", rest.strip_prefix('/').unwrap_or(rest)).parse() {
+        *request.uri_mut() = uri;
+        request.extensions_mut().insert(prefix);
+    }
+    request
+}
+
+/// Leaves out the query, where some clients put their key.
+fn span(request: &Request) -> Span {
+    let id = request.headers().get("x-request-id").and_then(|id| id.to_str().ok()).unwrap_or_default();
+    tracing::info_span!("request", id, method = %request.method(), path = request.uri().path())
+}
+
+fn log(response: &Response, latency: Duration, _: &Span) {
+    match response.status() {
+        status if status.is_server_error() => tracing::warn!(status = status.as_u16(), ?latency, "answered"),
+        status => tracing::debug!(status = status.as_u16(), ?latency, "answered"),
+    }
+}
+
+fn panicked(panic: Box<dyn std::any::Any + Send>) -> Response {
+    let detail = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    Problem::from(Code::Internal.because(detail.unwrap_or("a handler panicked"))).into_response()
+}

@@ -1,0 +1,78 @@
+//! Errors as `application/problem+json` (RFC 9457). This is the one place where a code becomes a status.
+
+use std::sync::Arc;
+
+use axum::{
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use lifeboat_protocol::{ActionId, Code, Error, Observation};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::Json;
+
+/// Long enough for a runtime to be deleted or an action to end, short enough for a client's own timeout.
+const RETRY_AFTER_SECONDS: &str = "5";
+
+pub type Reply<T> = Result<T, Problem>;
+
+#[derive(Debug)]
+pub struct Problem {
+    pub error: Error,
+    /// The action that was accepted before the error, and so can be asked about.
+    pub action_id: Option<ActionId>,
+    pub observation: Option<Arc<Observation>>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Problem)]
+pub struct ProblemBody<'a> {
+    /// Stable.
+    code: Code,
+    status: u16,
+    /// Plain, and the same for every occurrence of the code.
+    title: &'a str,
+    /// The cause of this occurrence.
+    detail: &'a str,
+    remedy: &'a str,
+    /// The same request or task may succeed later, unchanged.
+    retryable: bool,
+    /// An action that was accepted before the error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    action_id: Option<ActionId>,
+    /// Its recorded outcome, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    observation: Option<&'a Observation>,
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Self { error, action_id: None, observation: None }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let (code, meaning) = (self.error.code, self.error.code.meaning());
+        let body = ProblemBody {
+            code,
+            status: meaning.http_status,
+            title: meaning.message,
+            detail: &self.error.detail,
+            remedy: meaning.remedy,
+            retryable: meaning.retryable,
+            action_id: self.action_id,
+            observation: self.observation.as_deref(),
+        };
+        let status = StatusCode::from_u16(meaning.http_status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(body)).into_response();
+        let advice = match code {
+            Code::AtCapacity => Some((header::RETRY_AFTER, RETRY_AFTER_SECONDS)),
+            Code::Unauthorized => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            _ => None,
+        };
+        response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}

@@ -1,0 +1,110 @@
+//! The server's key, and the keys of runtimes, which are derived from it and so need no storing.
+
+use std::{
+    fs::OpenOptions,
+    io::Write,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+use lifeboat_protocol::RuntimeId;
+use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+/// The first that is set wins.
+const VARIABLES: [&str; 3] = ["LIFEBOAT_API_KEY", "OH_SESSION_API_KEYS_0", "SESSION_API_KEY"];
+const RUNTIME_PREFIX: &str = "lbr_";
+
+pub struct Keys {
+    server: SecretString,
+    salt: SecretString,
+    pub source: Source,
+}
+
+pub enum Source {
+    Variable(&'static str),
+    File(PathBuf),
+}
+
+/// What a key opens.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Server,
+    Runtime(RuntimeId),
+}
+
+impl Keys {
+    pub fn load(data_dir: &Path, salt: &str) -> anyhow::Result<Self> {
+        let set = |name| Some((std::env::var(name).ok().filter(|key| !key.trim().is_empty())?, Source::Variable(name)));
+        let (key, source) = match VARIABLES.into_iter().find_map(set) {
+            Some(found) => found,
+            None => {
+                let path = data_dir.join("api-key");
+                (stored_secret(&path)?, Source::File(path))
+            }
+        };
+        let key = key.trim();
+        let fits_a_header = key.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+        ensure!(fits_a_header, "the key in {source} must be printable ASCII, so that it fits in a header");
+        Ok(Self { server: key.into(), salt: salt.into(), source })
+    }
+
+    pub fn server_key(&self) -> &SecretString {
+        &self.server
+    }
+
+    pub fn runtime_key(&self, id: RuntimeId) -> String {
+        let digest = Sha256::new()
+            .chain_update(self.salt.expose_secret())
+            .chain_update(self.server.expose_secret())
+            .chain_update(id.0.as_bytes())
+            .finalize();
+        format!("{RUNTIME_PREFIX}{}_{}", id.0.simple(), hex::encode(&digest[..16]))
+    }
+
+    pub fn check(&self, key: &str) -> Option<Access> {
+        let same = |known: &str| bool::from(known.as_bytes().ct_eq(key.as_bytes()));
+        if same(self.server.expose_secret()) {
+            return Some(Access::Server);
+        }
+        let id = key.strip_prefix(RUNTIME_PREFIX)?.split_once('_')?.0.parse().ok()?;
+        same(&self.runtime_key(id)).then_some(Access::Runtime(id))
+    }
+}
+
+/// Reads a secret from a file that only its owner can read, making one up the first time.
+pub fn stored_secret(path: &Path) -> anyhow::Result<String> {
+    let read_or_make = || -> std::io::Result<String> {
+        let mut file = OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        let stored = std::io::read_to_string(&file)?.trim().to_owned();
+        if !stored.is_empty() {
+            return Ok(stored);
+        }
+        let fresh = hex::encode(rand::random::<[u8; 32]>());
+        writeln!(file, "{fresh}")?;
+        file.sync_all()?;
+        Ok(fresh)
+    };
+    read_or_make().with_context(|| format!("cannot read or write {}", path.display()))
+}
+
+impl Source {
+    /// Gives the key when it stands between double quotes in a shell.
+    pub fn shell_expression(&self) -> String {
+        match self {
+            Self::Variable(name) => format!("${name}"),
+            Self::File(path) => format!("$(cat '{}')", path.to_string_lossy().replace('\'', r"'\''")),
+        }
+    }
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Variable(name) => write!(f, "${name}"),
+            Self::File(path) => path.display().fmt(f),
+        }
+    }
+}

@@ -30,7 +30,10 @@ pub trait Ledger: Send + Sync + 'static {
 
 #[derive(Debug, Clone)]
 pub enum News {
-    Recovery { attempt: RecoveryAttempt, under_way: Vec<(Scope, ActionId)> },
+    Recovery {
+        attempt: RecoveryAttempt,
+        under_way: Vec<(Scope, ActionId)>,
+    },
     /// A recovery or a wake-up has ended, and actions run again.
     Ready,
     Checkpoint(Option<CheckpointId>),

@@ -76,7 +76,10 @@ impl App {
     }
 
     /// Runs `work` to its end even if the caller hangs up, so that nothing is left half done.
-    pub async fn detached<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    pub async fn detached<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
         self.check_accepting()?;
         self.work.spawn(work.in_current_span()).await.map_err(|panic| Code::Internal.because(panic))?
     }

@@ -65,6 +65,9 @@ pub trait Engine: Send + Sync + 'static {
     /// Returns once the container has stopped or is gone.
     async fn kill(&self, container: &str) -> Result<()>;
 
+    /// Removes a container, running or not. The kept paths stay.
+    async fn remove_container(&self, container: &str) -> Result<()>;
+
     /// Saves a container's files outside the kept paths, as an image that belongs to the runtime.
     async fn commit(&self, runtime: RuntimeId, container: &str) -> Result<String>;
 

@@ -93,7 +93,9 @@ impl Pipes {
         self.outbox.send(&ToGuest::OpenPipe { pipe: id, scope, target });
         let mut reader = PipeReader { id, pipes: self.clone(), arrivals, ended: false };
         match reader.arrivals.recv().await {
-            Some(Arrival::Opened(size)) => Ok(Pipe { size, reader, writer: PipeWriter { id, pipes: self.clone(), credit } }),
+            Some(Arrival::Opened(size)) => {
+                Ok(Pipe { size, reader, writer: PipeWriter { id, pipes: self.clone(), credit } })
+            }
             Some(Arrival::Closed(Some(error))) => Err(error),
             Some(Arrival::Closed(None) | Arrival::Data(_)) | None => Err(broken()),
         }

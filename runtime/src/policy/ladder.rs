@@ -23,7 +23,13 @@ pub struct Rules {
 
 impl Default for Rules {
     fn default() -> Self {
-        Self { enabled: true, max_attempts: 3, max_wait_seconds: 10.0, replay: Replay::Safe, engine_wait_seconds: 120.0 }
+        Self {
+            enabled: true,
+            max_attempts: 3,
+            max_wait_seconds: 10.0,
+            replay: Replay::Safe,
+            engine_wait_seconds: 120.0,
+        }
     }
 }
 
@@ -32,7 +38,9 @@ impl Rules {
         if !(1..=100).contains(&self.max_attempts) {
             return Err("max_attempts must be from 1 to 100; to turn recovery off, set `enabled = false`".into());
         }
-        for (key, seconds) in [("max_wait_seconds", self.max_wait_seconds), ("engine_wait_seconds", self.engine_wait_seconds)] {
+        for (key, seconds) in
+            [("max_wait_seconds", self.max_wait_seconds), ("engine_wait_seconds", self.engine_wait_seconds)]
+        {
             if !(0.0..=3600.0).contains(&seconds) {
                 return Err(format!("{key} must be from 0 to 3600"));
             }
@@ -47,7 +55,9 @@ pub enum Finding {
     /// The container runs or is paused, and the guest has not been tried yet.
     Unlinked,
     /// The guest does not answer. `unstarted` if an action waits that has provably not begun.
-    Hung { unstarted: bool },
+    Hung {
+        unstarted: bool,
+    },
     Stopped,
     Gone,
     /// The guest answers, but the container's own files keep it from working.

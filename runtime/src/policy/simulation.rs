@@ -123,7 +123,11 @@ impl World {
             Turn::ContainerDies { journal_lost } => {
                 for (id, (attempts, outcome)) in &mut self.journal {
                     let error = Some(Code::CutOff.because("").into());
-                    outcome.get_or_insert(Observation { attempts: *attempts, error, ..Observation::new(*id, Status::Interrupted) });
+                    outcome.get_or_insert(Observation {
+                        attempts: *attempts,
+                        error,
+                        ..Observation::new(*id, Status::Interrupted)
+                    });
                 }
                 if journal_lost {
                     self.epoch += 1;

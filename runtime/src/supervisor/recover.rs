@@ -109,7 +109,9 @@ impl Supervisor {
             match self.take(step.method, state, &episode, fallback).await {
                 Ok((greeted, files)) => match greeted.welcome.fault.clone() {
                     None => return self.conclude(&episode, cause, step, greeted, files).await,
-                    Some(fault) => (episode.symptom, episode.last_error) = (Symptom::Broken(fault.clone()), Some(fault)),
+                    Some(fault) => {
+                        (episode.symptom, episode.last_error) = (Symptom::Broken(fault.clone()), Some(fault))
+                    }
                 },
                 // Neither is the container's fault, so neither uses up an attempt.
                 Err(error) if is_outage(&error) || error.code == Code::StoreFailed => {

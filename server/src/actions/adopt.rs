@@ -15,7 +15,8 @@ pub async fn adopt_runtimes(app: &Arc<App>) -> Result<()> {
             Some(id) => Some(app.conversations.get(id).await?),
             None => None,
         };
-        flights.push((app.flights.take_over(intent.id, intent.runtime, intent.scope, intent.fingerprint), conversation));
+        flights
+            .push((app.flights.take_over(intent.id, intent.runtime, intent.scope, intent.fingerprint), conversation));
         let (runtime, epoch) = (intent.runtime, intent.epoch.clone());
         unfinished.entry(runtime).or_default().push((intent.into_submission(), epoch));
     }

@@ -147,7 +147,9 @@ impl Flight {
         };
         match phase {
             Phase::Landed(outcome) => outcome,
-            Phase::Stalled(error) => Err(error.code.because(format!("{error}; the action ran, and its outcome is kept"))),
+            Phase::Stalled(error) => {
+                Err(error.code.because(format!("{error}; the action ran, and its outcome is kept")))
+            }
             Phase::Boarding | Phase::Accepted => unreachable!("waited for a later phase"),
         }
     }

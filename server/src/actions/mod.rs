@@ -69,7 +69,8 @@ impl Target {
     }
 
     pub fn conversation(app: &App, conversation: Arc<Conversation>) -> Result<Self> {
-        let gone = |_| Code::NotFound.because(format!("this conversation's runtime {} was deleted", conversation.runtime_id));
+        let gone =
+            |_| Code::NotFound.because(format!("this conversation's runtime {} was deleted", conversation.runtime_id));
         Ok(Self { runtime: app.runtimes.get(conversation.runtime_id).map_err(gone)?, conversation: Some(conversation) })
     }
 
@@ -159,7 +160,8 @@ async fn accept(app: &App, id: ActionId, Call { target, action, origin, unseen }
     let record = target.runtime.record();
     let joined = target.conversation.as_ref().map_or(record.created_at, |joined| joined.snapshot().state.created_at);
     let fingerprint = origin.map(|origin| origin.fingerprint);
-    let intent = Intent { id, runtime: record.id, scope, action, fingerprint, joined, unseen, epoch: record.epoch.clone() };
+    let intent =
+        Intent { id, runtime: record.id, scope, action, fingerprint, joined, unseen, epoch: record.epoch.clone() };
     let (owner, at) = (owner(record.id, scope), Timestamp::now());
     let write = Write::Intent { id, owner, fingerprint, at, intent: encode(&intent)? };
     match &target.conversation {

@@ -36,7 +36,10 @@ struct ActionHeaders {
 pub enum ActionState {
     #[schema(value_type = Observation)]
     Finished(Arc<Observation>),
-    Pending { action_id: ActionId, status: Pending },
+    Pending {
+        action_id: ActionId,
+        status: Pending,
+    },
 }
 
 #[derive(Serialize, ToSchema)]

@@ -94,7 +94,9 @@ pub async fn create_conversation(
     let origin = caller.origin(("conversations", caller.addressed), &request)?;
     let workspace = request.workspace.unwrap_or_default();
     let placement = match (request.runtime, request.runtime_id) {
-        (Some(_), Some(_)) => return Err(Code::InvalidRequest.because("give `runtime` or `runtime_id`, not both").into()),
+        (Some(_), Some(_)) => {
+            return Err(Code::InvalidRequest.because("give `runtime` or `runtime_id`, not both").into());
+        }
         (Some(mut spec), None) => {
             caller.require_server_key()?;
             let wanted = workspace.get("working_dir").and_then(Value::as_str).filter(|path| path.starts_with('/'));
@@ -126,7 +128,11 @@ pub async fn list_conversations(
         None => None,
     };
     let mut found = Vec::new();
-    for id in app.store.conversations(&ConversationQuery { runtime, after, limit: Some(limit + 1), ..Default::default() }).await? {
+    for id in app
+        .store
+        .conversations(&ConversationQuery { runtime, after, limit: Some(limit + 1), ..Default::default() })
+        .await?
+    {
         found.extend(app.conversations.find(id).await?.map(|found| ConversationInfo::from(found.snapshot())));
     }
     Ok(Json(Page::of(found.into_iter(), limit, |info| info.id.0)))

@@ -69,7 +69,11 @@ pub async fn upload_file(
 /// Names are relative to the folder.
 #[utoipa::path(get, path = "/api/runtimes/{id}/archive", tag = "files", params(("id" = RuntimeId, Path), Place),
     responses((status = OK, body = Binary, content_type = "application/x-tar")))]
-pub async fn download_archive(caller: Caller, Path(id): Path<RuntimeId>, Query(place): Query<Place>) -> Reply<Response> {
+pub async fn download_archive(
+    caller: Caller,
+    Path(id): Path<RuntimeId>,
+    Query(place): Query<Place>,
+) -> Reply<Response> {
     let Place { path, user } = place;
     download(&caller, id, PipeTarget::ReadArchive { path, user }, "application/x-tar").await
 }

@@ -42,7 +42,11 @@ struct LogPage {
 #[utoipa::path(get, path = "/api/conversations/{id}/log", tag = "conversations",
     params(("id" = ConversationId, Path), ("Last-Event-ID" = Option<u64>, Header), LogQuery),
     responses((status = OK, content((LogPage = "application/json"), (String = "text/event-stream")))))]
-pub async fn read_log(caller: Caller, Path(id): Path<ConversationId>, Query(query): Query<LogQuery>) -> Reply<Response> {
+pub async fn read_log(
+    caller: Caller,
+    Path(id): Path<ConversationId>,
+    Query(query): Query<LogQuery>,
+) -> Reply<Response> {
     let (conversation, after) = (caller.conversation(id).await?, query.after.unwrap_or(0));
     if caller.header("accept").is_some_and(|accept| accept.contains("text/event-stream")) {
         let resumed = caller.header("last-event-id").map(str::parse).transpose();

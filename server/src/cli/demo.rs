@@ -19,7 +19,8 @@ pub async fn demo(settings: Config) -> anyhow::Result<()> {
     let stop = serve::stop_signal()?;
     let scratch = tempfile::Builder::new().prefix("lifeboat-demo-").tempdir()?;
     let Config { image, engine, guest_binary, .. } = settings;
-    let mut config = Config { port: 0, data_dir: scratch.path().into(), image, engine, guest_binary, ..Config::default() };
+    let mut config =
+        Config { port: 0, data_dir: scratch.path().into(), image, engine, guest_binary, ..Config::default() };
     if let Err(error) = async { app::engine(&config, "demo")?.version().await }.await {
         println!("No Docker engine answers ({error}).");
         config.engine = EngineKind::Local;
@@ -53,7 +54,8 @@ impl Show {
         println!("1. A conversation starts, with a container of its own.");
         let conversation: Value = self.post("/api/conversations", json!({"runtime": {}})).await?;
         let actions = format!("/api/conversations/{}/actions", conversation["id"].as_str().context("no id")?);
-        let runtime = self.app.runtimes.get(serde_json::from_value::<RuntimeId>(conversation["runtime_id"].clone())?)?;
+        let runtime =
+            self.app.runtimes.get(serde_json::from_value::<RuntimeId>(conversation["runtime_id"].clone())?)?;
         let container = || runtime.record().container.clone();
         println!("   container {:.12}", container());
         self.run(&actions, "mkdir voyage && cd voyage && export CREW=7 && echo 'day 1: set sail' > log").await?;

@@ -76,7 +76,12 @@ fn start_logging(default: &str) -> anyhow::Result<()> {
     let directives = std::env::var("LIFEBOAT_LOG").unwrap_or_else(|_| default.to_owned());
     let filter = EnvFilter::try_new(directives).context("LIFEBOAT_LOG")?;
     let colour = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colour).with_target(false).init();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(colour)
+        .with_target(false)
+        .init();
     Ok(())
 }
 

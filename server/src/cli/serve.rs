@@ -35,12 +35,18 @@ pub async fn serve(config: Config) -> anyhow::Result<()> {
 
 pub async fn address(config: &Config) -> anyhow::Result<SocketAddr> {
     let context = || format!("host: `{}` is no address of this machine", config.host);
-    tokio::net::lookup_host((config.host.as_str(), config.port)).await.with_context(context)?.next().with_context(context)
+    tokio::net::lookup_host((config.host.as_str(), config.port))
+        .await
+        .with_context(context)?
+        .next()
+        .with_context(context)
 }
 
 pub async fn listen(config: &Config) -> anyhow::Result<TcpListener> {
     let address = address(config).await?;
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; try another --port or --host"))
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}; try another --port or --host"))
 }
 
 /// An address that a client on this machine can connect to.
@@ -84,7 +90,8 @@ pub async fn run(app: Arc<App>, listener: TcpListener, stop: impl Future<Output 
 
 fn greet(app: &App, address: SocketAddr) {
     let source = &app.keys.source;
-    let mut text = format!("Lifeboat is listening on http://{address}\nThe API is described at http://{address}/docs\n");
+    let mut text =
+        format!("Lifeboat is listening on http://{address}\nThe API is described at http://{address}/docs\n");
     text += &match source {
         Source::Variable(_) => format!("Its key is the value of {source}.\n"),
         Source::File(_) => format!("Its key is in {source}\n"),
@@ -104,6 +111,8 @@ fn greet(app: &App, address: SocketAddr) {
 
 async fn warn_of_a_missing_engine(app: Arc<App>) {
     if let Err(error) = app.runtimes.engine().version().await {
-        tracing::warn!("{error}. No runtime can start until it answers; `--engine local` needs none, and isolates nothing");
+        tracing::warn!(
+            "{error}. No runtime can start until it answers; `--engine local` needs none, and isolates nothing"
+        );
     }
 }

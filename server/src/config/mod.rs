@@ -93,7 +93,8 @@ impl Default for Runtimes {
 
 impl Config {
     pub fn load(flags: &Flags) -> anyhow::Result<Self> {
-        let variables = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let mut config = sources::read(flags, &variables.collect())?;
         config.data_dir = std::path::absolute(&config.data_dir).context("data_dir")?;
         Ok(config)

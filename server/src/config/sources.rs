@@ -88,7 +88,9 @@ fn from_file(text: &str) -> anyhow::Result<Settings> {
     let mut given = BTreeMap::new();
     for (name, value) in File::from_str(text, FileFormat::Toml).collect()? {
         match value.kind {
-            ValueKind::Table(table) => given.extend(table.into_iter().map(|(key, value)| (format!("{name}.{key}"), value))),
+            ValueKind::Table(table) => {
+                given.extend(table.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)))
+            }
             _ => drop(given.insert(name, value)),
         }
     }
@@ -145,13 +147,20 @@ fn from_variables(variables: &BTreeMap<String, String>) -> Settings {
 fn from_flags(flags: &Flags) -> Settings {
     let Flags { host, port, data_dir, image, engine, database_url, config: _ } = flags;
     let port = &port.map(|port| port.to_string());
-    [("host", host), ("port", port), ("data_dir", data_dir), ("image", image), ("engine", engine), ("database_url", database_url)]
-        .into_iter()
-        .filter_map(|(key, value)| {
-            let setting = Setting { value: value.as_deref()?.into(), given_as: format!("--{}", key.replace('_', "-")) };
-            Some((key.to_owned(), setting))
-        })
-        .collect()
+    [
+        ("host", host),
+        ("port", port),
+        ("data_dir", data_dir),
+        ("image", image),
+        ("engine", engine),
+        ("database_url", database_url),
+    ]
+    .into_iter()
+    .filter_map(|(key, value)| {
+        let setting = Setting { value: value.as_deref()?.into(), given_as: format!("--{}", key.replace('_', "-")) };
+        Some((key.to_owned(), setting))
+    })
+    .collect()
 }
 
 /// A fault is reported under the name that its setting was given.
@@ -169,7 +178,8 @@ fn assemble(settings: Settings) -> anyhow::Result<Config> {
     }
     let config: Config = all.build()?.try_deserialize()?;
     let Err(fault) = config.validate().map_err(|fault| fault.to_string()) else { return Ok(config) };
-    let blamed = |(key, given_as): &&(String, String)| key != given_as && key.split('.').all(|part| fault.contains(part));
+    let blamed =
+        |(key, given_as): &&(String, String)| key != given_as && key.split('.').all(|part| fault.contains(part));
     let others: Vec<_> = names.iter().filter(blamed).map(|(_, given_as)| given_as.as_str()).collect();
     Err(if others.is_empty() { anyhow!(fault) } else { anyhow!("{fault} (set by {})", others.join(", ")) })
 }
@@ -182,7 +192,9 @@ mod tests {
 
     fn config(file: &str, variables: &[(&str, &str)], flags: Flags) -> anyhow::Result<Config> {
         let mut settings = from_file(file)?;
-        settings.extend(from_variables(&variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()));
+        settings.extend(from_variables(
+            &variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
+        ));
         settings.extend(from_flags(&flags));
         assemble(settings)
     }
@@ -197,7 +209,8 @@ mod tests {
 
     #[test]
     fn a_file_as_people_save_it_means_the_same() {
-        let file = "\u{feff}\r\n[Recovery]\r\n\r\nMax-Attempts = \"5\" # more\r\nenabled = 'No'\r\nreplay = \"Always\"\r\n";
+        let file =
+            "\u{feff}\r\n[Recovery]\r\n\r\nMax-Attempts = \"5\" # more\r\nenabled = 'No'\r\nreplay = \"Always\"\r\n";
         let rules = config(file, &[], Flags::default()).unwrap().recovery;
         assert_eq!((rules.max_attempts, rules.enabled, rules.replay), (5, false, Replay::Always));
     }

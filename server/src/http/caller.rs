@@ -59,7 +59,8 @@ impl Caller {
 
     /// The runtime that a path under `/r/{id}` names.
     pub fn prefixed_runtime(parts: &Parts) -> Result<Option<RuntimeId>> {
-        let parse = |Prefix(id): &Prefix| id.parse().map_err(|_| Code::NotFound.because(format!("there is no runtime {id}")));
+        let parse =
+            |Prefix(id): &Prefix| id.parse().map_err(|_| Code::NotFound.because(format!("there is no runtime {id}")));
         parts.extensions.get().map(parse).transpose()
     }
 

@@ -54,7 +54,8 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &S) -> Reply<Self> {
-        let bytes: BytesMut = Body::from_request(request, state).await?.limited(JSON_BODY_BYTES as u64)?.try_collect().await?;
+        let bytes: BytesMut =
+            Body::from_request(request, state).await?.limited(JSON_BODY_BYTES as u64)?.try_collect().await?;
         Ok(Self(parse(&bytes)?))
     }
 }
@@ -63,7 +64,8 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     // Windows editors and PowerShell start a file with a byte order mark.
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let mut reader = serde_json::Deserializer::from_slice(if text.trim_ascii().is_empty() { b"{}" } else { text });
-    let malformed = |error: &serde_json::Error| Code::MalformedJson.because(format!("the body is not valid JSON: {error}"));
+    let malformed =
+        |error: &serde_json::Error| Code::MalformedJson.because(format!("the body is not valid JSON: {error}"));
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| match error.inner().is_data() {
         true => Code::InvalidRequest.because(error),
         false => malformed(error.inner()),

@@ -41,12 +41,11 @@ pub fn service(app: Arc<App>) -> Router {
         .with_state(app);
     let trace = TraceLayer::new_for_http().make_span_with(span).on_request(()).on_response(log).on_failure(());
     // The prefix must be gone before routing, so this layer goes around the router and not inside it.
-    Router::new().fallback_service(MapRequestLayer::new(strip_prefix).layer(routes)).layer((
-        SetRequestIdLayer::x_request_id(MakeRequestUuid),
-        PropagateRequestIdLayer::x_request_id(),
-        trace,
-        CatchPanicLayer::custom(panicked),
-    ))
+    Router::new()
+        .fallback_service(MapRequestLayer::new(strip_prefix).layer(routes))
+        .layer(CatchPanicLayer::custom(panicked))
+        .layer(trace)
+        .layer((SetRequestIdLayer::x_request_id(MakeRequestUuid), PropagateRequestIdLayer::x_request_id()))
 }
 
 fn strip_prefix(mut request: Request) -> Request {

@@ -53,14 +53,13 @@ impl Store {
             .disable_statement_logging();
         let mut connection = options.connect().await.map_err(|error| cannot_open(&error))?;
         sqlx::migrate!().run(&mut connection).await.map_err(|error| cannot_open(&error))?;
-        let (instance, salt) = sqlx::query_as(
-            "INSERT OR IGNORE INTO identity VALUES (1, ?, ?); SELECT instance, salt FROM identity",
-        )
-        .bind(Uuid::new_v4().to_string())
-        .bind(Uuid::new_v4().to_string())
-        .fetch_one(&mut connection)
-        .await
-        .map_err(|error| cannot_open(&error))?;
+        let (instance, salt) =
+            sqlx::query_as("INSERT OR IGNORE INTO identity VALUES (1, ?, ?); SELECT instance, salt FROM identity")
+                .bind(Uuid::new_v4().to_string())
+                .bind(Uuid::new_v4().to_string())
+                .fetch_one(&mut connection)
+                .await
+                .map_err(|error| cannot_open(&error))?;
         let readers = SqlitePoolOptions::new()
             .max_connections(READERS)
             .test_before_acquire(false)

@@ -16,7 +16,10 @@ const PREPARED_WRITES: usize = 4;
 
 #[derive(Debug)]
 pub enum Write {
-    PutRuntime { id: RuntimeId, record: Vec<u8> },
+    PutRuntime {
+        id: RuntimeId,
+        record: Vec<u8>,
+    },
     /// With its own actions and documents. Its conversations stay.
     DeleteRuntime(RuntimeId),
     PutConversation {
@@ -28,14 +31,35 @@ pub enum Write {
     },
     /// With its events, actions and documents.
     DeleteConversation(ConversationId),
-    Append { conversation: ConversationId, seq: u64, at: Timestamp, payload: Vec<u8> },
+    Append {
+        conversation: ConversationId,
+        seq: u64,
+        at: Timestamp,
+        payload: Vec<u8>,
+    },
     /// `owner` is the conversation, or else the runtime.
-    Intent { id: ActionId, owner: Uuid, fingerprint: Option<Uuid>, at: Timestamp, intent: Vec<u8> },
+    Intent {
+        id: ActionId,
+        owner: Uuid,
+        fingerprint: Option<Uuid>,
+        at: Timestamp,
+        intent: Vec<u8>,
+    },
     Outcome(ActionId, Outcome),
     /// Forgets runtimes' own finished actions. A conversation's go with the conversation.
-    ExpireActions { before: Timestamp },
-    PutDocument { kind: &'static str, key: String, owner: Option<Uuid>, body: Vec<u8> },
-    DeleteDocument { kind: &'static str, key: String },
+    ExpireActions {
+        before: Timestamp,
+    },
+    PutDocument {
+        kind: &'static str,
+        key: String,
+        owner: Option<Uuid>,
+        body: Vec<u8>,
+    },
+    DeleteDocument {
+        kind: &'static str,
+        key: String,
+    },
 }
 
 #[derive(Debug)]
@@ -46,7 +70,12 @@ pub enum Outcome {
 }
 
 impl Write {
-    pub fn document(kind: &'static str, key: impl ToString, owner: Option<Uuid>, body: &impl Serialize) -> Result<Self> {
+    pub fn document(
+        kind: &'static str,
+        key: impl ToString,
+        owner: Option<Uuid>,
+        body: &impl Serialize,
+    ) -> Result<Self> {
         Ok(Self::PutDocument { kind, key: key.to_string(), owner, body: encode(body)? })
     }
 
@@ -61,37 +90,54 @@ impl Write {
         Ok(match self {
             Self::PutRuntime { id, record } => with!(
                 "INSERT INTO runtimes VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record;",
-                bytes(&id.0), record
+                bytes(&id.0),
+                record
             ),
             Self::DeleteRuntime(id) => with!(
                 "DELETE FROM runtimes WHERE id = ?; DELETE FROM actions WHERE owner = ?; \
                  DELETE FROM documents WHERE owner = ?;",
-                bytes(&id.0), bytes(&id.0), bytes(&id.0)
+                bytes(&id.0),
+                bytes(&id.0),
+                bytes(&id.0)
             ),
             Self::PutConversation { id, runtime, created_at, status, state } => with!(
                 "INSERT INTO conversations VALUES (?, ?, ?, ?, ?) \
                  ON CONFLICT (id) DO UPDATE SET status = excluded.status, state = excluded.state;",
-                bytes(&id.0), bytes(&runtime.0), created_at.as_microsecond(), status_name(*status), state
+                bytes(&id.0),
+                bytes(&runtime.0),
+                created_at.as_microsecond(),
+                status_name(*status),
+                state
             ),
             Self::DeleteConversation(id) => with!(
                 "DELETE FROM conversations WHERE id = ?; DELETE FROM actions WHERE owner = ?; \
                  DELETE FROM documents WHERE owner = ?;",
-                bytes(&id.0), bytes(&id.0), bytes(&id.0)
+                bytes(&id.0),
+                bytes(&id.0),
+                bytes(&id.0)
             ),
             Self::Append { conversation, seq, at, payload } => with!(
                 "INSERT INTO events VALUES (?, ?, ?, ?);",
-                bytes(&conversation.0), i64::try_from(*seq)?, at.as_microsecond(), payload
+                bytes(&conversation.0),
+                i64::try_from(*seq)?,
+                at.as_microsecond(),
+                payload
             ),
             Self::Intent { id, owner, fingerprint, at, intent } => with!(
                 "INSERT INTO actions (id, owner, fingerprint, accepted_at, intent) VALUES (?, ?, ?, ?, ?);",
-                bytes(&id.0), bytes(owner), fingerprint.as_ref().map(bytes), at.as_microsecond(), intent
+                bytes(&id.0),
+                bytes(owner),
+                fingerprint.as_ref().map(bytes),
+                at.as_microsecond(),
+                intent
             ),
             Self::Outcome(id, Outcome::Payload(payload)) => {
                 with!("UPDATE actions SET intent = NULL, outcome = ? WHERE id = ?;", payload, bytes(&id.0))
             }
             Self::Outcome(id, Outcome::Event(seq)) => with!(
                 "UPDATE actions SET intent = NULL, outcome_seq = ? WHERE id = ?;",
-                i64::try_from(*seq)?, bytes(&id.0)
+                i64::try_from(*seq)?,
+                bytes(&id.0)
             ),
             Self::ExpireActions { before } => with!(
                 "DELETE FROM actions WHERE owner IN (SELECT id FROM runtimes) AND accepted_at < ? AND intent IS NULL;",
@@ -100,9 +146,14 @@ impl Write {
             Self::PutDocument { kind, key, owner, body } => with!(
                 "INSERT INTO documents VALUES (?, ?, ?, ?) \
                  ON CONFLICT (kind, key) DO UPDATE SET owner = excluded.owner, body = excluded.body;",
-                *kind, key, owner.as_ref().map(bytes), body
+                *kind,
+                key,
+                owner.as_ref().map(bytes),
+                body
             ),
-            Self::DeleteDocument { kind, key } => with!("DELETE FROM documents WHERE kind = ? AND key = ?;", *kind, key),
+            Self::DeleteDocument { kind, key } => {
+                with!("DELETE FROM documents WHERE kind = ? AND key = ?;", *kind, key)
+            }
         })
     }
 }

@@ -131,6 +131,10 @@ impl Engine for Docker {
         self.0.kill(container).await
     }
 
+    async fn remove_container(&self, container: &str) -> Result<()> {
+        self.0.remove_container(container).await
+    }
+
     async fn commit(&self, runtime: RuntimeId, container: &str) -> Result<String> {
         self.0.commit(Owner::Runtime(runtime), runtime, container).await
     }

@@ -234,6 +234,12 @@ impl Engine for Local {
     }
 
     /// Every file is the machine's own, so there is nothing to save, and any image's name will do for `create`.
+    async fn remove_container(&self, container: &str) -> Result<()> {
+        let Some(folder) = self.folder_of(container) else { return Ok(()) };
+        fs::remove_file(container).map_err(at(container.as_ref()))?;
+        blocking(move || folder.end_processes()).await
+    }
+
     async fn commit(&self, _: RuntimeId, container: &str) -> Result<String> {
         self.existing(container).map(|_| self.name().into())
     }

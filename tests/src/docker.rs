@@ -74,6 +74,11 @@ pub struct Sweeper {
 }
 
 impl Sweeper {
+    /// For all that a server makes: its runtimes, and then the volume that holds the guest.
+    pub fn of_instance(instance: &str) -> [Self; 2] {
+        ["instance", "guest"].map(|name| Self { label: format!("lifeboat.{name}={instance}") })
+    }
+
     /// With a fresh label, for what a test makes by itself.
     pub fn unique() -> Self {
         Self { label: format!("lifeboat.test={}", uuid::Uuid::new_v4()) }

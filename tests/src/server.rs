@@ -101,7 +101,15 @@ impl Builder {
         }
         let api = Api::new("", self.env.get("LIFEBOAT_API_KEY").cloned().unwrap_or_default())?;
         let child = self.launch(directory.path())?;
-        Ok(TestServer { api, instance: String::new(), settings: self, child, starts: 0, sweeper: None, directory })
+        Ok(TestServer {
+            api,
+            instance: String::new(),
+            settings: self,
+            child,
+            starts: 0,
+            sweepers: Vec::new(),
+            directory,
+        })
     }
 
     fn launch(&self, directory: &Path) -> Result<Child> {
@@ -125,7 +133,7 @@ pub struct TestServer {
     settings: Builder,
     child: Child,
     starts: usize,
-    sweeper: Option<Sweeper>,
+    sweepers: Vec<Sweeper>,
     directory: TempDir,
 }
 
@@ -137,6 +145,11 @@ impl TestServer {
             .env("LIFEBOAT_DATA_DIR", "data")
             .env("LIFEBOAT_IMAGE", docker::DEBIAN)
             .engine(if docker::available() { "docker" } else { "local" })
+    }
+
+    /// Never falls back to the local engine: for whatever must not run outside a container.
+    pub fn docker() -> Builder {
+        Self::builder().engine("docker")
     }
 
     pub async fn start() -> Result<Self> {
@@ -209,8 +222,9 @@ impl TestServer {
         if self.instance.is_empty() {
             self.instance = text(&self.api.get("/health").await?.json(), "instance").to_owned();
             ensure!(!self.instance.is_empty(), "/health does not name the instance");
-            let label = format!("lifeboat.instance={}", self.instance);
-            self.sweeper = self.settings.uses_docker().then(|| Sweeper { label });
+            if self.settings.uses_docker() {
+                self.sweepers = Sweeper::of_instance(&self.instance).into();
+            }
         }
         Ok(())
     }

@@ -14,9 +14,13 @@ use crate::{
 #[derive(Serialize, ToSchema)]
 pub struct Health {
     status: &'static str,
+    /// The value of the label `lifeboat.instance` on this server's containers and volumes.
+    instance: String,
 }
 
-const OK: Json<Health> = Json(Health { status: "ok" });
+fn ok(app: &App) -> Json<Health> {
+    Json(Health { status: "ok", instance: app.store.instance().to_owned() })
+}
 
 #[derive(Serialize, ToSchema)]
 pub struct ServerInfo {
@@ -29,15 +33,15 @@ pub struct ServerInfo {
 
 /// The server answers.
 #[utoipa::path(get, path = "/health", tag = "health", security(()), responses((status = OK, body = Health)))]
-pub async fn health() -> Json<Health> {
-    OK
+pub async fn health(State(app): State<Arc<App>>) -> Json<Health> {
+    ok(&app)
 }
 
 /// The server answers. Under `/r/{id}`: that runtime exists, so an action will find or get a container.
 #[utoipa::path(get, path = "/alive", tag = "health", security(()), responses((status = OK, body = Health)))]
 pub async fn alive(State(app): State<Arc<App>>, request: Parts) -> Reply<Json<Health>> {
     Caller::prefixed_runtime(&request)?.map(|id| app.runtimes.get(id)).transpose()?;
-    Ok(OK)
+    Ok(ok(&app))
 }
 
 /// The server takes new work, and its engine answers.
@@ -45,7 +49,7 @@ pub async fn alive(State(app): State<Arc<App>>, request: Parts) -> Reply<Json<He
 pub async fn ready(State(app): State<Arc<App>>) -> Reply<Json<Health>> {
     app.check_accepting()?;
     app.runtimes.engine().version().await?;
-    Ok(OK)
+    Ok(ok(&app))
 }
 
 /// The server's version and engine.

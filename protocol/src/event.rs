@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use crate::{
     Action, ActionId, CheckpointId, Code, Error, Observation,
     observation::{Cause, Method},
+    provider::FailureClass,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -33,6 +34,28 @@ pub enum EventBody {
     Checkpoint { checkpoint_id: Option<CheckpointId> },
     /// The conversation stopped on something that only a person can mend.
     Error(Fatal),
+    /// A model provider failed, and the wait for it starts.
+    RuntimeRecoveryScheduled(ProviderRetry),
+    /// The retry is made: by our agent, or typed into a terminal.
+    RuntimeRecoveryInjected(ProviderRetry),
+    /// The provider failed again, and the budget of attempts is spent.
+    RuntimeRecoveryExhausted(ProviderRetry),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct ProviderRetry {
+    pub class: FailureClass,
+    /// One line, in the provider's words where it gave any.
+    pub reason: String,
+    /// Null once the budget is spent.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub retry_at: Option<Timestamp>,
+    /// From 1.
+    pub attempt: u32,
+    pub max_attempts: u32,
+    /// The shell whose program is watched; absent for our own agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shell: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -24,6 +24,8 @@ const OLDER_VARIABLES: &[(&str, &str)] = &[
 const OLDER_REPLAY_KEY: &str = "retry_on_unrecoverable_runtime_error";
 /// Keys that hold a list, which one string can give with commas between its items.
 const LIST_KEYS: &[&str] = &["provider_recovery.quiet_windows"];
+/// Keys that hold one of a few words, in any letter case.
+const WORD_KEYS: &[&str] = &["engine", "recovery.replay"];
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Flags {
@@ -170,6 +172,9 @@ fn assemble(settings: Settings) -> anyhow::Result<Config> {
         if let (true, ValueKind::String(text)) = (LIST_KEYS.contains(&&*key), &value.kind) {
             let items = text.split(',').map(|item| item.trim_matches([' ', '[', ']', '"', '\'']));
             value = items.filter(|item| !item.is_empty()).collect::<Vec<_>>().into();
+        }
+        if let (true, ValueKind::String(word)) = (WORD_KEYS.contains(&&*key), &mut value.kind) {
+            word.make_ascii_lowercase();
         }
         let alone = config::Config::builder().set_override(&key, value.clone()).and_then(|alone| alone.build());
         alone.and_then(|alone| alone.try_deserialize::<Config>()).map_err(|fault| anyhow!("{given_as}: {fault}"))?;

@@ -10,6 +10,7 @@ mod checkpoints;
 mod cli;
 mod config;
 mod conversation;
+mod dialect;
 mod housekeeping;
 mod http;
 mod idempotency;

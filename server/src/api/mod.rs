@@ -23,7 +23,7 @@ use utoipa::{
 use utoipa_axum::{router::OpenApiRouter, routes};
 use utoipa_swagger_ui::SwaggerUi;
 
-use crate::{app::App, http::ProblemBody};
+use crate::{app::App, dialect, http::ProblemBody};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -55,6 +55,7 @@ pub fn router() -> Router<Arc<App>> {
         .routes(routes!(log::read_log))
         .routes(routes!(actions::run_in_conversation))
         .routes(routes!(actions::get_conversation_action, actions::cancel_conversation_action))
+        .merge(dialect::router())
         .split_for_parts();
     describe_what_all_share(&mut document);
     router.merge(SwaggerUi::new("/docs").url("/openapi.json", document))
@@ -71,7 +72,7 @@ fn describe_what_all_share(document: &mut openapi::OpenApi) {
     for item in document.paths.paths.values_mut() {
         let operations = [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete];
         for operation in operations.into_iter().flatten() {
-            operation.responses.responses.insert("default".into(), problem.clone().into());
+            operation.responses.responses.entry("default".into()).or_insert_with(|| problem.clone().into());
         }
     }
 }

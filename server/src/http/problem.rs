@@ -73,6 +73,8 @@ impl IntoResponse for Problem {
             _ => None,
         };
         response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        // A dialect finds it here, and answers in its own shape.
+        response.extensions_mut().insert(self.error);
         response
     }
 }

@@ -1,0 +1,21 @@
+//! Peers' HTTP protocols. A dialect translates requests to actions and outcomes to answers; it holds no execution or
+//! recovery logic.
+//!
+//! Its handlers use the extractors of `http` and return `Reply`, as native ones do. [`Routes::errors_as`] then gives
+//! every problem the dialect's own shape and status.
+
+mod form;
+mod routes;
+pub mod v1;
+
+use std::sync::Arc;
+
+use utoipa_axum::router::OpenApiRouter;
+
+pub use self::{form::Form, routes::Routes};
+use crate::app::App;
+
+pub fn router() -> OpenApiRouter<Arc<App>> {
+    let dialects = [v1::routes()];
+    dialects.into_iter().fold(Routes::tagged(""), Routes::merge).into()
+}

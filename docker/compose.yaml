@@ -5,7 +5,6 @@ services:
     build:
       context: ..
       dockerfile: docker/Dockerfile
-      args: [BASE_IMAGE, RUST_IMAGE]
     environment:
       LIFEBOAT_API_KEY: ${LIFEBOAT_API_KEY:?set it to the key that clients will send}
       LIFEBOAT_IMAGE:

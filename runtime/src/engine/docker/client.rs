@@ -41,12 +41,25 @@ impl Client {
     pub async fn api(&self) -> Result<&Api> {
         let connect = self.api.get_or_try_init(async || {
             let docker = bollard::Docker::connect_with_host(&self.host)?.negotiate_version().await?;
+            let docker = docker.with_request_modifier(mend_logins);
             Ok(Api { quick: docker.clone().with_timeout(STEP), bulk: docker.with_timeout(BULK) })
         });
         tokio::time::timeout(GREETING, connect).await.unwrap_or(Err(Fault::RequestTimeoutError)).map_err(|fault| {
             Code::EngineUnavailable.because(format!("no Docker engine answers at {}: {}", self.host, words(&fault)))
         })
     }
+}
+
+/// bollard writes logins in standard base64. Docker reads the URL alphabet, and drops a login that it cannot read.
+fn mend_logins(mut request: bollard::BollardRequest) -> bollard::BollardRequest {
+    for name in ["x-registry-auth", "x-registry-config"] {
+        if let Some(login) = request.headers_mut().get_mut(name)
+            && let Ok(Ok(mended)) = login.to_str().map(|text| text.replace('+', "-").replace('/', "_").parse())
+        {
+            *login = mended;
+        }
+    }
+    request
 }
 
 pub trait Answer<T>: Sized {
@@ -105,4 +118,16 @@ pub fn filters<const N: usize>(pairs: [(&str, &str); N]) -> Option<std::collecti
         map.entry(name.to_owned()).or_default().push(value.to_owned());
     }
     Some(map)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_is_sent_in_the_alphabet_that_docker_reads() {
+        let mut request = bollard::BollardRequest::new(bollard::body_full(Default::default()));
+        request.headers_mut().insert("X-Registry-Auth", "Pj4+Pz8/cA==".parse().unwrap());
+        assert_eq!(mend_logins(request).headers()["X-Registry-Auth"], "Pj4-Pz8_cA==");
+    }
 }

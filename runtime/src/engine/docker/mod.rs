@@ -15,7 +15,7 @@ mod snapshot;
 mod state;
 mod volumes;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -27,7 +27,7 @@ use tokio::{
 };
 
 use self::{
-    client::{Answer, Client},
+    client::{Answer, Client, within},
     flight::Flights,
     names::Names,
 };
@@ -35,6 +35,9 @@ use super::{
     Build, Connection, ContainerState, Created, Engine, ImageInfo, Layout, Options, Order, Owner, guest::Guest,
     layout::ImageSettings,
 };
+
+/// A hung engine must not keep the server from stopping.
+const SHUTDOWN: Duration = Duration::from_secs(10);
 
 pub struct Docker(Arc<Core>);
 
@@ -176,7 +179,7 @@ impl Engine for Docker {
     }
 
     async fn shutdown(&self) {
-        if let Err(error) = self.0.remove_guest_volumes().await {
+        if let Err(error) = within(SHUTDOWN, "remove a volume", self.0.remove_guest_volumes()).await {
             tracing::debug!("the guest's volume stays: {error}");
         }
     }

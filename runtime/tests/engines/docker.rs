@@ -1,15 +1,9 @@
-use std::{
-    collections::BTreeMap,
-    process::Command,
-    sync::{
-        Arc, Once,
-        atomic::{AtomicUsize, Ordering},
-    },
-};
+use std::{collections::BTreeMap, process::Command, sync::Once};
 
 use futures::{StreamExt, future::join_all};
 use lifeboat_protocol::{Code, state::RuntimeSpec};
 use lifeboat_runtime::engine::{Build, ContainerState, DEFAULT_IMAGE, Engine, Owner, docker::Docker};
+use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
@@ -222,12 +216,22 @@ async fn a_hundred_callers_share_one_build() {
 }
 
 #[tokio::test]
-async fn the_default_image_always_works_and_a_missing_one_is_named() {
-    let engine = engine();
+async fn without_a_registry_the_default_image_works_and_a_missing_one_is_named() {
+    let (engine, socket) = engine_behind_proxy();
+    let (pulled, mut pulls) = mpsc::unbounded_channel();
+    proxy(&socket, move |request| {
+        if request.contains("fromImage=") {
+            pulled.send(()).unwrap();
+            return Some(500);
+        }
+        request.contains(DEFAULT_IMAGE).then_some(404)
+    });
     tidily(&engine, async {
         let sandbox = Sandbox::new(&engine, DEFAULT_IMAGE, RuntimeSpec::default()).await;
         assert_eq!(sh(&sandbox, "bash -c 'seq 3 | sort -r | head -1; whoami'"), "3\nroot");
         assert_eq!(sandbox.greet().await.1.fault, None);
+        engine.pull(DEFAULT_IMAGE).await.unwrap();
+        assert_eq!(std::iter::from_fn(|| pulls.try_recv().ok()).count(), 1);
         for name in ["lifeboat-test/absent", "Not/A/Name"] {
             let error = engine.prepare(new_id(), name, &RuntimeSpec::default()).await.unwrap_err();
             assert!(error.code == Code::ImageUnavailable && error.detail.contains(name), "{error}");
@@ -236,43 +240,53 @@ async fn the_default_image_always_works_and_a_missing_one_is_named() {
     .await;
 }
 
-/// Passes requests to the engine, but after each start turns two away: one with 404, one with 503.
-async fn fickle_proxy(listener: UnixListener, refusals: Arc<AtomicUsize>) {
-    let host = std::env::var("DOCKER_HOST").unwrap_or_else(|_| "unix:///var/run/docker.sock".into());
-    let mut pending = Vec::new();
-    loop {
-        let (mut client, mut request) = (BufReader::new(listener.accept().await.unwrap().0), String::new());
-        client.read_line(&mut request).await.unwrap();
-        if let Some(status) = request.contains("/containers/").then(|| pending.pop()).flatten() {
-            refusals.fetch_add(1, Ordering::Relaxed);
-            let answer = format!("HTTP/1.1 {status} No\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
-            client.write_all(answer.as_bytes()).await.unwrap();
-            let _ = client.read_to_end(&mut Vec::new()).await;
-            continue;
-        }
-        if request.contains("/start") {
-            pending = vec![503, 404];
-        }
-        let mut engine = UnixStream::connect(host.trim_start_matches("unix://")).await.unwrap();
-        engine.write_all(request.as_bytes()).await.unwrap();
-        tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut engine).await });
-    }
-}
-
 #[tokio::test]
 async fn an_engine_may_come_up_late_and_falter_after_a_start() {
-    build_images();
-    let folder = tempfile::tempdir().unwrap();
-    let socket = folder.path().join("engine.sock");
-    let engine = Docker::at(Some(format!("unix://{}", socket.display())), options()).unwrap();
+    let (engine, socket) = engine_behind_proxy();
     let error = engine.prepare(new_id(), BUSYBOX, &RuntimeSpec::default()).await.unwrap_err();
     assert!(error.code == Code::EngineUnavailable && error.detail.contains("engine.sock"), "{error}");
 
-    let refusals = Arc::new(AtomicUsize::new(0));
-    tokio::spawn(fickle_proxy(UnixListener::bind(socket).unwrap(), refusals.clone()));
+    let (mut pending, (refused, mut refusals)) = (Vec::new(), mpsc::unbounded_channel());
+    proxy(&socket, move |request| {
+        let status = request.contains("/containers/").then(|| pending.pop()).flatten();
+        if request.contains("/start") {
+            pending = vec![503, 404];
+        }
+        status.inspect(|status| refused.send(*status).unwrap())
+    });
     tidily(&engine, async {
         Sandbox::new(&engine, BUSYBOX, RuntimeSpec::default()).await.greet().await;
-        assert_eq!(refusals.load(Ordering::Relaxed), 2);
+        assert_eq!([refusals.try_recv(), refusals.try_recv()], [Ok(404), Ok(503)]);
     })
     .await;
+}
+
+const SOCKET: &str = "engine.sock";
+
+/// Nothing listens until `proxy` is called.
+fn engine_behind_proxy() -> (Docker, TempDir) {
+    build_images();
+    let folder = tempfile::tempdir().unwrap();
+    (Docker::at(Some(format!("unix://{}", folder.path().join(SOCKET).display())), options()).unwrap(), folder)
+}
+
+/// Passes each request to the engine, unless `refuse` answers its first line with a status.
+fn proxy(folder: &TempDir, mut refuse: impl FnMut(&str) -> Option<u16> + Send + 'static) {
+    let host = std::env::var("DOCKER_HOST").unwrap_or_else(|_| "unix:///var/run/docker.sock".into());
+    let listener = UnixListener::bind(folder.path().join(SOCKET)).unwrap();
+    tokio::spawn(async move {
+        loop {
+            let (mut client, mut request) = (BufReader::new(listener.accept().await.unwrap().0), String::new());
+            client.read_line(&mut request).await.unwrap();
+            if let Some(status) = refuse(&request) {
+                let answer = format!("HTTP/1.1 {status} No\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+                client.write_all(answer.as_bytes()).await.unwrap();
+                let _ = client.read_to_end(&mut Vec::new()).await;
+                continue;
+            }
+            let mut engine = UnixStream::connect(host.trim_start_matches("unix://")).await.unwrap();
+            engine.write_all(request.as_bytes()).await.unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut engine).await });
+        }
+    });
 }

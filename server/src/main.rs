@@ -11,6 +11,7 @@ mod cli;
 mod config;
 mod conversation;
 mod dialect;
+mod editor;
 mod housekeeping;
 mod http;
 mod idempotency;

@@ -106,6 +106,7 @@ codes! {
     EngineUnavailable "engine_unavailable" Person 503 true "The container engine cannot be reached." "Start it, or check `DOCKER_HOST`. Accepted actions stay pending.";
     RuntimeDisconnected "runtime_disconnected" Person 503 true "The container was lost, and recovery is off or exhausted." "See the log for the cause. The next action starts afresh.";
     StoreFailed "store_failed" Person 503 true "The server could not write or read its store." "Check the disk of the data directory. Nothing unrecorded was run.";
+    WrongSecretKey "wrong_secret_key" Person 409 false "A stored secret was encrypted with another key." "Start the server with the earlier `LIFEBOAT_SECRET_KEY`, or set the secret again.";
     ShuttingDown "shutting_down" Person 503 true "The server is stopping." "Send the request again with the same `Idempotency-Key`.";
     Internal "internal" Person 500 false "Something unforeseen went wrong." "Report the details.";
 }

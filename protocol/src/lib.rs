@@ -11,6 +11,7 @@ pub mod message;
 pub mod observation;
 #[cfg(feature = "server")]
 pub mod provider;
+pub mod secret;
 #[cfg(feature = "server")]
 pub mod state;
 #[cfg(feature = "server")]

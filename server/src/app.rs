@@ -20,6 +20,8 @@ use crate::{
     keys::Keys,
     ledger::StoreLedger,
     runtimes::DefaultRuntime,
+    secrets::Secrets,
+    vault::Vault,
 };
 
 pub struct App {
@@ -27,6 +29,8 @@ pub struct App {
     pub started: Instant,
     pub store: Arc<Store>,
     pub keys: Keys,
+    pub vault: Vault,
+    pub secrets: Arc<Secrets>,
     pub runtimes: Manager,
     pub default_runtime: DefaultRuntime,
     pub checkpoints: Checkpoints,
@@ -48,7 +52,10 @@ impl App {
         config.make_data_dir()?;
         let store = Arc::new(Store::open(&config.data_dir).await?);
         let conversations = Arc::new(Conversations::new(store.clone()));
-        let ledger = StoreLedger { store: store.clone(), conversations: conversations.clone() };
+        let vault = Vault::load(&config.data_dir, store.salt())?;
+        let secrets = Arc::new(Secrets::load(&store, &vault).await?);
+        let ledger =
+            StoreLedger { store: store.clone(), conversations: conversations.clone(), secrets: secrets.clone() };
         let settings = Settings {
             default_image: config.image.clone(),
             recovery: config.recovery,
@@ -63,6 +70,8 @@ impl App {
             default_runtime: DefaultRuntime::default(),
             checkpoints: Checkpoints::load(&store).await?,
             conversations,
+            vault,
+            secrets,
             flights: Flights::default(),
             creations: Turns::default(),
             work: TaskTracker::new(),

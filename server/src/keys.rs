@@ -37,14 +37,7 @@ pub enum Access {
 
 impl Keys {
     pub fn load(data_dir: &Path, salt: &str) -> anyhow::Result<Self> {
-        let set = |name| Some((std::env::var(name).ok().filter(|key| !key.trim().is_empty())?, Source::Variable(name)));
-        let (key, source) = match VARIABLES.into_iter().find_map(set) {
-            Some(found) => found,
-            None => {
-                let path = data_dir.join("api-key");
-                (stored_secret(&path)?, Source::File(path))
-            }
-        };
+        let (key, source) = find(&VARIABLES, data_dir.join("api-key"))?;
         let key = key.trim();
         let fits_a_header = key.bytes().all(|byte| (b' '..=b'~').contains(&byte));
         ensure!(fits_a_header, "the key in {source} must be printable ASCII, so that it fits in a header");
@@ -71,6 +64,15 @@ impl Keys {
         }
         let id = key.strip_prefix(RUNTIME_PREFIX)?.split_once('_')?.0.parse().ok()?;
         same(&self.runtime_key(id)).then_some(Access::Runtime(id))
+    }
+}
+
+/// The key in the first of `variables` that is set, else the one in `file`.
+pub fn find(variables: &[&'static str], file: PathBuf) -> anyhow::Result<(String, Source)> {
+    let set = |name| Some((std::env::var(name).ok().filter(|key| !key.trim().is_empty())?, Source::Variable(name)));
+    match variables.iter().copied().find_map(set) {
+        Some(found) => Ok(found),
+        None => Ok((stored_secret(&file)?, Source::File(file))),
     }
 }
 

@@ -14,7 +14,7 @@ use lifeboat_protocol::{
 use lifeboat_runtime::{Ledger, News, Record};
 use lifeboat_store::{ConversationQuery, Store, Write, encode};
 
-use crate::conversation::Conversations;
+use crate::{conversation::Conversations, secrets};
 
 /// Conversations that are told at once, so that their commits share a sync.
 const FAN_OUT: usize = 64;
@@ -22,6 +22,7 @@ const FAN_OUT: usize = 64;
 pub struct StoreLedger {
     pub store: Arc<Store>,
     pub conversations: Arc<Conversations>,
+    pub secrets: Arc<secrets::Secrets>,
 }
 
 #[async_trait]
@@ -30,8 +31,8 @@ impl Ledger for StoreLedger {
         self.store.commit(vec![Write::PutRuntime { id: record.id, record: encode(record)? }]).await
     }
 
-    async fn secrets(&self, _runtime: RuntimeId) -> Result<Vec<(Scope, Secrets)>> {
-        Ok(Vec::new())
+    async fn secrets(&self, runtime: RuntimeId) -> Result<Vec<(Scope, Secrets)>> {
+        Ok(self.secrets.of_runtime(runtime))
     }
 
     async fn report(&self, runtime: RuntimeId, news: News) {

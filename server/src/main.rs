@@ -17,7 +17,10 @@ mod http;
 mod idempotency;
 mod keys;
 mod ledger;
+mod remote;
 mod runtimes;
+mod secrets;
+mod vault;
 
 fn main() -> std::process::ExitCode {
     cli::main()

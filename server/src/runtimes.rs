@@ -57,6 +57,7 @@ pub async fn delete(app: &Arc<App>, id: RuntimeId) -> Result<()> {
             app.runtimes.adopt(Arc::unwrap_or_clone(record), Vec::new());
             return Err(error);
         }
+        app.secrets.forget(id, None);
         app.runtimes.purge(Owner::Runtime(id)).await;
         Ok(())
     })

@@ -8,6 +8,7 @@ mod context;
 mod exec;
 mod file_action;
 mod files;
+mod git;
 mod jobs;
 mod journal;
 mod link;

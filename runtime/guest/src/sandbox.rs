@@ -21,7 +21,7 @@ use rustix::{
     process::{WaitOptions, waitpid},
 };
 
-use crate::{output::Masker, process::Launch, users::User};
+use crate::{git, output::Masker, process::Launch, users::User};
 
 /// Docker's, for an image that sets none.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -83,9 +83,12 @@ impl Sandbox {
         }
     }
 
-    /// The runtime's secrets and the scope's own.
+    /// The runtime's secrets and the scope's own, with what makes `git` use them.
     pub fn secrets(&self, scope: Scope) -> Secrets {
-        [None, scope].iter().filter_map(|scope| self.secrets.get(scope)).flat_map(Secrets::clone).collect()
+        let mut secrets: Secrets =
+            [None, scope].iter().filter_map(|scope| self.secrets.get(scope)).flat_map(Secrets::clone).collect();
+        secrets.extend(git::credentials(&secrets, |name| self.env.get(name).cloned().or_else(|| env::var(name).ok())));
+        secrets
     }
 
     /// Whether the runtime's own `env` has this variable.

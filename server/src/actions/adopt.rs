@@ -5,11 +5,12 @@ use std::{collections::HashMap, sync::Arc};
 use lifeboat_protocol::{ActionId, Result, RuntimeId};
 use lifeboat_runtime::{Record, Submission, Ticket};
 
-use super::{Intent, see_through};
+use super::{Intent, runtime_deleted, see_through};
 use crate::app::App;
 
 pub async fn adopt_runtimes(app: &Arc<App>) -> Result<()> {
     let (mut flights, mut unfinished) = (Vec::new(), HashMap::<RuntimeId, Vec<(Submission, String)>>::new());
+    let mut tickets = HashMap::<ActionId, Result<Ticket>>::new();
     for intent in app.store.unfinished_intents::<Intent>().await? {
         let conversation = match intent.scope {
             Some(id) => Some(app.conversations.get(id).await?),
@@ -17,17 +18,22 @@ pub async fn adopt_runtimes(app: &Arc<App>) -> Result<()> {
         };
         flights
             .push((app.flights.take_over(intent.id, intent.runtime, intent.scope, intent.fingerprint), conversation));
-        let (runtime, epoch) = (intent.runtime, intent.epoch.clone());
-        unfinished.entry(runtime).or_default().push((intent.into_submission(), epoch));
+        let (id, runtime, epoch) = (intent.id, intent.runtime, intent.epoch.clone());
+        match intent.into_submission(&app.vault) {
+            Ok(submission) => unfinished.entry(runtime).or_default().push((submission, epoch)),
+            Err(error) => {
+                let doubt = format!("the action may have run, and cannot be read because it holds a secret: {error}");
+                tickets.insert(id, Err(error.code.because(doubt)));
+            }
+        }
     }
-    let mut tickets = HashMap::<ActionId, Ticket>::new();
     for record in app.store.runtimes::<Record>().await? {
         let actions = unfinished.remove(&record.id).unwrap_or_default();
-        tickets.extend(app.runtimes.adopt(record, actions).into_iter().map(|ticket| (ticket.id(), ticket)));
+        tickets.extend(app.runtimes.adopt(record, actions).into_iter().map(|ticket| (ticket.id(), Ok(ticket))));
     }
     for (pilot, conversation) in flights {
-        let (shared, ticket) = (app.clone(), tickets.remove(&pilot.id));
-        app.work.spawn(async move { see_through(&shared, pilot, conversation, ticket).await });
+        let (shared, ticket) = (app.clone(), tickets.remove(&pilot.id).unwrap_or_else(|| Err(runtime_deleted())));
+        app.work.spawn(async move { see_through(&shared, pilot, conversation, ticket, Vec::new()).await });
     }
     Ok(())
 }

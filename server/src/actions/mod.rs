@@ -28,7 +28,12 @@ pub use self::{
     adopt::adopt_runtimes,
     flight::{Flight, Flights},
 };
-use crate::{app::App, conversation::Conversation, idempotency};
+use crate::{
+    app::App,
+    conversation::Conversation,
+    idempotency, secrets,
+    vault::{Sealed, Vault},
+};
 
 /// Between tries to store an outcome. It is safe in the guest's journal meanwhile.
 const STORE_RETRY: Duration = Duration::from_millis(500);
@@ -55,7 +60,11 @@ struct Intent {
     id: ActionId,
     runtime: RuntimeId,
     scope: Scope,
+    /// With its secrets hidden.
     action: Action,
+    /// The action as it was given, if it spells out a secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sealed: Option<Sealed>,
     fingerprint: Option<Uuid>,
     joined: Timestamp,
     unseen: bool,
@@ -77,6 +86,20 @@ impl Target {
     pub fn scope(&self) -> Scope {
         self.conversation.as_ref().map(|conversation| conversation.id)
     }
+
+    /// What its documents are deleted with.
+    pub fn owner(&self) -> Uuid {
+        owner(self.runtime.id(), self.scope())
+    }
+
+    /// Stores something that it owns, unless it has been deleted.
+    pub async fn commit(&self, app: &App, write: Write) -> Result<()> {
+        app.runtimes.get(self.runtime.id())?;
+        let Some(conversation) = &self.conversation else { return app.store.commit(vec![write]).await };
+        let mut change = conversation.begin().await?;
+        change.also(write);
+        change.commit().await
+    }
 }
 
 fn owner(runtime: RuntimeId, scope: Scope) -> Uuid {
@@ -84,8 +107,9 @@ fn owner(runtime: RuntimeId, scope: Scope) -> Uuid {
 }
 
 impl Intent {
-    fn into_submission(self) -> Submission {
-        Submission { id: self.id, scope: self.scope, action: self.action, joined: self.joined, unseen: self.unseen }
+    fn into_submission(self, vault: &Vault) -> Result<Submission> {
+        let action = self.sealed.map_or(Ok(self.action), |sealed| vault.open_json(&sealed))?;
+        Ok(Submission { id: self.id, scope: self.scope, action, joined: self.joined, unseen: self.unseen })
     }
 }
 
@@ -112,7 +136,7 @@ pub fn start(app: &Arc<App>, call: Call) -> Result<Flight> {
         let fly = async move {
             let (app, conversation) = (shared, call.target.conversation.clone());
             match accept(&app, id, call).await {
-                Ok(Acceptance::New(ticket)) => see_through(&app, pilot, conversation, Some(ticket)).await,
+                Ok(Acceptance::New(ticket, notes)) => see_through(&app, pilot, conversation, Ok(ticket), notes).await,
                 Ok(Acceptance::Repeat(observation)) => pilot.land(&app, Ok(observation)),
                 Err(error) => pilot.land(&app, Err(error)),
             }
@@ -144,7 +168,8 @@ fn stored_outcome(scope: Scope, payload: &[u8]) -> Result<Arc<Observation>> {
 }
 
 enum Acceptance {
-    New(Ticket),
+    /// With notes for its outcome.
+    New(Ticket, Vec<String>),
     Repeat(Arc<Observation>),
 }
 
@@ -157,11 +182,25 @@ async fn accept(app: &App, id: ActionId, Call { target, action, origin, unseen }
         let unsettled = || Code::StoreFailed.because("the action is recorded, and is settled when the server restarts");
         return stored_outcome(scope, &first.outcome.ok_or_else(unsettled)?).map(Acceptance::Repeat);
     }
+    let notes = secrets::prepare(app, &target, &action).await?;
     let record = target.runtime.record();
+    let (action, sealed) = match app.secrets.masker(record.id).masked_action(&action)? {
+        Some(masked) => (masked, Some(app.vault.seal_json(&action)?)),
+        None => (action, None),
+    };
     let joined = target.conversation.as_ref().map_or(record.created_at, |joined| joined.snapshot().state.created_at);
     let fingerprint = origin.map(|origin| origin.fingerprint);
-    let intent =
-        Intent { id, runtime: record.id, scope, action, fingerprint, joined, unseen, epoch: record.epoch.clone() };
+    let intent = Intent {
+        id,
+        runtime: record.id,
+        scope,
+        action,
+        sealed,
+        fingerprint,
+        joined,
+        unseen,
+        epoch: record.epoch.clone(),
+    };
     let (owner, at) = (owner(record.id, scope), Timestamp::now());
     let write = Write::Intent { id, owner, fingerprint, at, intent: encode(&intent)? };
     match &target.conversation {
@@ -176,17 +215,24 @@ async fn accept(app: &App, id: ActionId, Call { target, action, origin, unseen }
             change.commit().await?;
         }
     }
-    Ok(Acceptance::New(target.runtime.submit(intent.into_submission())))
+    Ok(Acceptance::New(target.runtime.submit(intent.into_submission(&app.vault)?), notes))
 }
 
-/// From a stored intent to a stored outcome. There is no ticket if the runtime is already gone.
-async fn see_through(app: &App, pilot: Pilot, conversation: Option<Arc<Conversation>>, ticket: Option<Ticket>) {
+/// From a stored intent to a stored outcome. An error in place of the ticket says why there is none.
+async fn see_through(
+    app: &App,
+    pilot: Pilot,
+    conversation: Option<Arc<Conversation>>,
+    ticket: Result<Ticket>,
+    notes: Vec<String>,
+) {
     pilot.report(Phase::Accepted);
-    let outcome = futures::future::OptionFuture::from(ticket.map(Ticket::outcome)).await.flatten();
-    let observation = outcome.unwrap_or_else(|| Observation {
-        error: Some(Code::Cancelled.because("the runtime was deleted").into()),
+    let outcome = async { ticket?.outcome().await.ok_or_else(runtime_deleted) };
+    let mut observation = outcome.await.unwrap_or_else(|error| Observation {
+        error: Some(error.into()),
         ..Observation::new(pilot.id, Status::Interrupted)
     });
+    observation.notes.extend(notes);
     loop {
         match record_outcome(app, conversation.as_ref(), &observation).await {
             Err(error) if error.code == Code::StoreFailed => {
@@ -203,6 +249,10 @@ async fn see_through(app: &App, pilot: Pilot, conversation: Option<Arc<Conversat
         runtime.acknowledge(pilot.id);
     }
     pilot.land(app, Ok(Arc::new(observation)));
+}
+
+fn runtime_deleted() -> lifeboat_protocol::Error {
+    Code::Cancelled.because("the runtime was deleted")
 }
 
 async fn record_outcome(app: &App, conversation: Option<&Arc<Conversation>>, observation: &Observation) -> Result<()> {

@@ -77,7 +77,7 @@ pub struct ConversationFilter {
 
 #[derive(Serialize, ToSchema)]
 pub struct Success {
-    success: bool,
+    pub success: bool,
 }
 
 /// Create a conversation

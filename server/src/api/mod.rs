@@ -8,6 +8,7 @@ mod health;
 mod log;
 mod page;
 mod runtimes;
+mod secrets;
 
 use std::sync::Arc;
 
@@ -56,6 +57,8 @@ pub fn router() -> Router<Arc<App>> {
         .routes(routes!(actions::run_in_conversation))
         .routes(routes!(actions::get_conversation_action, actions::cancel_conversation_action))
         .merge(dialect::router())
+        .routes(routes!(secrets::set_runtime_secrets, secrets::list_runtime_secrets))
+        .routes(routes!(secrets::set_conversation_secrets, secrets::list_conversation_secrets))
         .split_for_parts();
     describe_what_all_share(&mut document);
     router.merge(SwaggerUi::new("/docs").url("/openapi.json", document))

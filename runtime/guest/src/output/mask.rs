@@ -3,10 +3,8 @@
 use std::{borrow::Cow, cell::RefCell, collections::BTreeSet, mem, rc::Rc};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
-
-pub const HIDDEN: &str = "<secret-hidden>";
-/// A line of a secret, such as a private key, is hidden on its own from this length. Shorter ones are boilerplate.
-const SECRET_LINE_BYTES: usize = 32;
+pub use lifeboat_protocol::secret::HIDDEN;
+use lifeboat_protocol::secret::telltales;
 
 /// Clones share their secrets, so one that is added reaches the commands already running.
 #[derive(Clone, Default)]
@@ -22,16 +20,7 @@ impl Masker {
     pub fn add(&self, values: impl IntoIterator<Item = impl AsRef<str>>) {
         let mut known = self.0.borrow_mut();
         let before = known.values.len();
-        for value in values {
-            // A shell drops the blanks around a value, and a terminal changes its line ends.
-            let value = value.as_ref().trim();
-            let unix = value.replace("\r\n", "\n");
-            if !value.is_empty() {
-                let lines = value.lines().map(str::trim).filter(|line| line.len() >= SECRET_LINE_BYTES);
-                known.values.extend(lines.map(str::to_owned));
-                known.values.extend([value.to_owned(), unix.replace('\n', "\r\n"), unix]);
-            }
-        }
+        known.values.extend(values.into_iter().flat_map(|value| telltales(value.as_ref())));
         if known.values.len() > before {
             // A DFA of a private key takes megabytes. Building fails only past 2^31 states, which no frame can bring.
             let mut builder = AhoCorasick::builder();

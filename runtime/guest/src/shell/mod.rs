@@ -20,6 +20,7 @@ use lifeboat_protocol::{
     message::{FromGuest, Secrets, Start, Vitals},
 };
 
+pub use self::script::quote;
 pub use self::state::{any_state_lost, forget_scope};
 use self::{
     command::{Command, Stage},

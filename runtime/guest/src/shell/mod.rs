@@ -83,8 +83,7 @@ pub struct Shell {
     store: Store,
     session: Option<Session>,
     phase: Phase,
-    /// Since when the queued command has waited for this process.
-    queued_at: Instant,
+    phase_began: Instant,
     command: Option<Command>,
     /// As it is on disk: this guest's command, or with none, an earlier guest's.
     recorded_left: Option<state::LeftRunning>,
@@ -103,7 +102,7 @@ impl Shell {
             store,
             session: None,
             phase: Phase::Idle,
-            queued_at: Instant::now(),
+            phase_began: Instant::now(),
             command: None,
             cwd: None,
             last_status: 0,
@@ -124,7 +123,7 @@ impl Shell {
             (Action::Run(run), _) => {
                 let command = Command::new(start, run, cx)?;
                 self.drop_command(cx);
-                (self.command, self.queued_at) = (Some(command), Instant::now());
+                self.command = Some(command);
             }
             (Action::Input(input), Some(command)) => command.join(start, &input.text, cx)?,
             (Action::Interrupt(_), Some(command)) => {
@@ -201,7 +200,7 @@ impl Shell {
             (Setup::Usual, None) => br#"if [ "${BASH-}" ] && [ -r ~/.bashrc ]; then . ~/.bashrc; fi"#.to_vec(),
         };
         self.session = Some(Session::start(&program, &launch, &script)?);
-        (self.phase, self.queued_at) = (Phase::Starting(setup), Instant::now());
+        (self.phase, self.phase_began) = (Phase::Starting(setup), Instant::now());
         Ok(())
     }
 
@@ -261,14 +260,14 @@ impl Shell {
     }
 
     fn patience_ends(&self) -> Option<Instant> {
-        (self.is_queued() && self.session.is_some()).then(|| self.queued_at + PATIENCE)
+        (self.is_queued() && self.session.is_some()).then(|| self.phase_began + PATIENCE)
     }
 
     fn prod(&mut self, ready: &Ready) {
         let is_stuck = ready.reached(self.patience_ends());
         let Some(session) = &mut self.session else { return };
         if is_stuck {
-            self.queued_at = ready.now;
+            self.phase_began = ready.now;
             session.kill_shell();
         } else if let Phase::Settling { retry_at } = &mut self.phase
             && ready.reached(*retry_at)
@@ -309,7 +308,7 @@ impl Shell {
             }
             (Phase::Starting(_) | Phase::Idle | Phase::Busy, _) => Phase::Idle,
         };
-        (self.cwd, self.queued_at) = (Some(report.cwd), Instant::now());
+        (self.cwd, self.phase_began) = (Some(report.cwd), Instant::now());
     }
 
     fn exited(&mut self, exit: Exit, cx: &mut Context) {
@@ -318,6 +317,8 @@ impl Shell {
         match (self.phase, command.stage) {
             (Phase::Busy, _) => {
                 self.last_status = exit.code;
+                command
+                    .note("The shell ended. The next command gets a new one, in the state from before this command.");
                 command.returned(exit.code, &session, cx);
             }
             (Phase::Starting(Setup::Usual), Stage::Queued) => {

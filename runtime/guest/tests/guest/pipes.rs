@@ -1,0 +1,93 @@
+use std::fs;
+
+use lifeboat_protocol::{
+    Code, Error,
+    frame::{self, Frame},
+    limits::{PIPE_CHUNK_BYTES, PIPE_WINDOW_BYTES},
+    message::{FromGuest, PipeId, PipeTarget, ToGuest},
+};
+
+use crate::harness::*;
+
+fn open(guest: &mut Guest, pipe: PipeId, target: PipeTarget) {
+    guest.send(ToGuest::OpenPipe { pipe, scope: None, target });
+}
+
+fn upload(guest: &mut Guest, pipe: PipeId, data: &[u8]) {
+    let mut credit = PIPE_WINDOW_BYTES;
+    for chunk in data.chunks(PIPE_CHUNK_BYTES) {
+        while credit < chunk.len() {
+            credit += guest.expect(|message| match message {
+                FromGuest::PipeCredit { pipe: of, bytes } if *of == pipe => Some(*bytes),
+                _ => None,
+            });
+        }
+        credit -= chunk.len();
+        let mut wire = Vec::new();
+        frame::encode_data(pipe, chunk, &mut wire);
+        guest.write(&wire);
+    }
+}
+
+/// Grants credit only when the window is used up, so a guest that overruns it is caught.
+fn download(guest: &mut Guest, pipe: PipeId) -> (Vec<u8>, Option<Error>) {
+    let (mut data, mut granted) = (Vec::new(), PIPE_WINDOW_BYTES);
+    loop {
+        let next = guest.expect_frame(|frame| match frame {
+            Frame::Data(of, bytes) if *of == pipe => Some(Ok(bytes.clone())),
+            Frame::Message(FromGuest::PipeClosed { pipe: of, error }) if *of == pipe => Some(Err(error.clone())),
+            _ => None,
+        });
+        match next {
+            Ok(bytes) => data.extend(bytes),
+            Err(error) => return (data, error),
+        }
+        assert!(data.len() <= granted);
+        if data.len() == granted {
+            granted += PIPE_WINDOW_BYTES;
+            guest.send(ToGuest::PipeCredit { pipe, bytes: PIPE_WINDOW_BYTES });
+        }
+    }
+}
+
+fn write_file(path: &str) -> PipeTarget {
+    PipeTarget::WriteFile { path: path.into(), user: None, mode: None }
+}
+
+#[test]
+fn a_file_larger_than_the_window_goes_up_and_comes_down() {
+    let mut guest = Guest::new();
+    let data: Vec<u8> = (0..=255).cycle().take(2 * PIPE_WINDOW_BYTES + 7).collect();
+    open(&mut guest, 1, write_file("new/file"));
+    upload(&mut guest, 1, &data);
+    guest.send(ToGuest::PipeEof(1));
+    assert_eq!(download(&mut guest, 1), (Vec::new(), None));
+    open(&mut guest, 2, PipeTarget::ReadFile { path: "new/file".into(), user: None });
+    guest
+        .expect(|message| (*message == FromGuest::PipeOpened { pipe: 2, size: Some(data.len() as u64) }).then_some(()));
+    assert!(download(&mut guest, 2) == (data, None));
+    open(&mut guest, 3, PipeTarget::ReadFile { path: "missing".into(), user: None });
+    assert_eq!(download(&mut guest, 3).1.unwrap().code, Code::FileNotFound);
+}
+
+#[test]
+fn an_upload_that_loses_its_link_leaves_nothing() {
+    let mut guest = Guest::new();
+    open(&mut guest, 1, write_file("file"));
+    guest.expect(|message| matches!(message, FromGuest::PipeOpened { .. }).then_some(()));
+    upload(&mut guest, 1, b"half");
+    guest.reconnect();
+    guest.sh(r#"while [ $(grep -sl "^PPid:.$PPID$" /proc/*/status | wc -l) -gt 1 ]; do sleep 0.01; done"#);
+    assert_eq!(fs::read_dir(guest.path("")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_process_is_talked_to_and_its_failure_explained() {
+    let mut guest = Guest::new();
+    let argv = ["sh", "-c", "tr a-z A-Z; echo $WHY >&2; exit 3"].map(String::from).into();
+    open(&mut guest, 1, PipeTarget::Process { argv, env: [("WHY".into(), "broken".into())].into(), cwd: None });
+    upload(&mut guest, 1, b"hello");
+    guest.send(ToGuest::PipeEof(1));
+    let (data, error) = download(&mut guest, 1);
+    assert_eq!((&data[..], error.unwrap().detail.as_str()), (&b"HELLO"[..], "sh ended with status 3\nbroken"));
+}

@@ -19,6 +19,7 @@ use lifeboat_protocol::{
     Action, ActionId, Code, Error, Observation, Result, Scope, Status,
     message::{FromGuest, Secrets, Start, Vitals},
 };
+use rustix::process::Pid;
 
 pub use self::script::quote;
 pub use self::state::{any_state_lost, forget_scope};
@@ -57,6 +58,8 @@ const UNATTENDED: [(&str, &str); 12] = [
 const PATIENCE: Duration = Duration::from_secs(20);
 /// How soon a shell that a late signal may have hit is asked again.
 const SETTLE_RETRY: Duration = Duration::from_millis(50);
+/// How many ended processes of a shell are remembered, for `close_shell` to end their jobs too.
+const FORMER_SHELLS: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -82,6 +85,8 @@ pub struct Shell {
     scope: Scope,
     store: Store,
     session: Option<Session>,
+    /// Its earlier processes, whose background jobs may live on.
+    former: Vec<Pid>,
     phase: Phase,
     phase_began: Instant,
     command: Option<Command>,
@@ -101,6 +106,7 @@ impl Shell {
             recorded_left: (cx.role == Role::Primary).then(|| store.left()).flatten(),
             store,
             session: None,
+            former: Vec::new(),
             phase: Phase::Idle,
             phase_began: Instant::now(),
             command: None,
@@ -341,9 +347,7 @@ impl Shell {
 
     fn close(&mut self, cx: &mut Context) {
         self.drain_terminal(cx);
-        if let Some(session) = self.session.take() {
-            session.kill_all();
-        }
+        session::kill_sessions(&std::mem::take(&mut self.former), self.session.take().map(|session| session.pid));
         if let Some(command) = &mut self.command {
             command.fail(&Code::Cancelled.because("the shell was closed"), cx);
         }
@@ -377,6 +381,8 @@ impl Task for Shell {
             Event::Wake(ready) => self.wake(ready, cx),
             Event::Start(start) => self.accept(&start, cx).unwrap_or_else(|error| cx.fail(start.id, error)),
             Event::Exited(pid, exit) if self.session.as_ref().is_some_and(|session| session.pid == pid) => {
+                self.former.push(pid);
+                self.former.drain(..self.former.len().saturating_sub(FORMER_SHELLS));
                 self.exited(exit, cx);
             }
             Event::Cancel(id) => self.command.iter_mut().for_each(|it| it.cancel(id, self.session.as_ref(), cx)),

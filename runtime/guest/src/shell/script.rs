@@ -85,12 +85,16 @@ impl Dialect {
 
     /// The script sets the shell up: a saved state, or the user's start-up file.
     pub fn start(self, number: u64) -> String {
-        let (builtin, Descriptors { stdout, stderr, .. }) = (self.builtin(), self.descriptors());
+        let (builtin, Descriptors { copy, stdout, stderr, .. }) = (self.builtin(), self.descriptors());
         let interrupt = format!("{builtin} trap - INT; {builtin} kill -INT $$");
         let (quiet, abandon) = match self {
             Self::Bash => (
                 r"\builtin set +H +o history; \builtin shopt -u promptvars; \builtin unset PROMPT_COMMAND TMOUT HISTFILE",
-                format!(r"__lifeboat_trap=${{__lifeboat_trap:-$(\builtin trap -p INT)}}; {interrupt}"),
+                // The user's trap is noted by way of the script, which bash has read whole: a fork may be refused.
+                format!(
+                    r#"{builtin} trap -p INT >|{file} && {builtin} read -rd "" __lifeboat_trap <{file} || :; {interrupt}"#,
+                    file = format_args!("/proc/self/fd/{copy}")
+                ),
             ),
             Self::Posix => (":", interrupt),
         };

@@ -14,7 +14,7 @@ use lifeboat_protocol::{Result, message::Secrets};
 use rustix::{
     fs::{MemfdFlags, Mode, OFlags},
     io::{fcntl_dupfd_cloexec, ioctl_fionread},
-    process::{Pid, Signal, kill_process_group},
+    process::{Pid, Signal, getpid, kill_process_group},
     pty::{self, OpenptFlags},
     stdio,
     termios::{self, InputModes, LocalModes, OptionalActions, OutputModes, QueueSelector, Termios, Winsize},
@@ -234,8 +234,14 @@ impl Session {
     pub fn kill_shell(&self) {
         process::kill_child(self.pid);
     }
+}
 
-    pub fn kill_all(&self) {
-        procfs::kill_trees(|process| process.session == self.pid.as_raw_pid());
-    }
+/// Kills what is left of the sessions that these shells led. Of them, only `live` has not ended.
+pub fn kill_sessions(former: &[Pid], live: Option<Pid>) {
+    // An ended shell's number is free again once its session is empty, so a session with a leader is another's.
+    let table = Table::read();
+    let sessions: Vec<Pid> = former.iter().copied().filter(|&pid| table.get(pid).is_none()).chain(live).collect();
+    let guest = getpid().as_raw_pid();
+    let in_session = |process: &Process| sessions.iter().any(|pid| pid.as_raw_pid() == process.session);
+    procfs::kill_trees(|process| process.parent == guest && in_session(process));
 }

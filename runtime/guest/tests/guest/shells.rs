@@ -32,6 +32,8 @@ fn shells_are_apart_by_name_and_scope_until_closed() {
     let mut guest = Guest::new();
     let scope = Some(ConversationId::default());
     let job = guest.sh("v=own; sleep 600 & echo $!");
+    guest.sh("exit 0");
+    let later_job = guest.sh("sleep 600 & echo $!");
     guest.perform(&Start { scope, ..run("v=theirs") });
     assert_eq!(guest.act(json!({"kind": "run", "command": "echo ${v-none}", "shell": "../x"})).output, "none\n");
     assert_eq!(guest.perform(&Start { scope, ..run("echo $v") }).output, "theirs\n");
@@ -40,7 +42,7 @@ fn shells_are_apart_by_name_and_scope_until_closed() {
     assert_eq!(guest.sh("echo $v"), "own\n");
     assert_eq!(guest.act(json!({"kind": "close_shell"})).status, Status::Completed);
     assert_eq!(guest.sh("echo ${v-none}"), "none\n");
-    eventually(|| has_ended(&job).then_some(()));
+    eventually(|| (has_ended(&job) && has_ended(&later_job)).then_some(()));
 }
 
 #[test]
@@ -73,6 +75,9 @@ fn a_timeout_stops_the_whole_command_and_spares_the_jobs() {
         assert_eq!(stopped.status, Status::TimedOut, "{command}");
         assert_eq!(guest.sh("kill -0 $job && ls"), "", "{command}");
     }
+    guest.sh("trap 'echo mine' INT");
+    guest.act(json!({"kind": "run", "command": "sleep 600", "timeout": 0.1}));
+    assert_eq!(guest.sh("trap -p INT"), "trap -- 'echo mine' SIGINT\n");
 }
 
 #[test]

@@ -167,7 +167,7 @@ impl Journal {
     }
 
     /// For a new link: every claimed action, and the outcomes of those that have one.
-    pub fn review(&mut self, logs: &Logs) -> (Vec<ActionId>, Vec<Box<Observation>>) {
+    pub fn review(&mut self, logs: &Logs) -> (Vec<ActionId>, Vec<Observation>) {
         for (id, attempt) in self.files() {
             if !self.running.contains(&id) && self.entries.get(&id).is_none_or(|entry| entry.attempt < attempt) {
                 self.entries.insert(id, Entry { attempt, stage: Stage::Foreign });
@@ -178,18 +178,18 @@ impl Journal {
     }
 
     /// The outcomes that the other guest's claims have come to since they were last looked at.
-    pub fn foreign_outcomes(&mut self, logs: &Logs) -> Vec<Box<Observation>> {
+    pub fn foreign_outcomes(&mut self, logs: &Logs) -> Vec<Observation> {
         self.outcomes(logs, |stage| matches!(stage, Stage::Foreign))
     }
 
-    fn outcomes(&mut self, logs: &Logs, wanted: fn(&Stage) -> bool) -> Vec<Box<Observation>> {
+    fn outcomes(&mut self, logs: &Logs, wanted: fn(&Stage) -> bool) -> Vec<Observation> {
         let ids: Vec<ActionId> = self.entries.iter().filter(|entry| wanted(&entry.1.stage)).map(|e| *e.0).collect();
         ids.into_iter().filter_map(|id| self.outcome(id, logs)).collect()
     }
 
-    fn outcome(&mut self, id: ActionId, logs: &Logs) -> Option<Box<Observation>> {
+    fn outcome(&mut self, id: ActionId, logs: &Logs) -> Option<Observation> {
         let attempt = match self.entries.get(&id)? {
-            Entry { stage: Stage::Unstored(observation), .. } => return Some(observation.clone()),
+            Entry { stage: Stage::Unstored(observation), .. } => return Some(*observation.clone()),
             Entry { attempt, .. } => *attempt,
         };
         // Asked before the records are read, or an outcome written in between would be missed.
@@ -202,7 +202,7 @@ impl Journal {
                 Record::Rerun => observation.attempts += 1,
                 Record::Finished(observation) => {
                     self.entries.insert(id, Entry { attempt, stage: Stage::Stored });
-                    return Some(observation);
+                    return Some(*observation);
                 }
                 Record::Acknowledged => {
                     self.entries.remove(&id);
@@ -215,7 +215,7 @@ impl Journal {
         }
         logs.recover(source.0, source.1, &mut observation);
         self.finish(&mut observation);
-        Some(Box::new(observation))
+        Some(observation)
     }
 
     fn is_locked(&self, id: ActionId, attempt: u32) -> bool {

@@ -34,7 +34,7 @@ use crate::{
     python::{self, Session},
     sandbox::Sandbox,
     shell::{self, Shell},
-    sys::Signals,
+    sys::{self, Signals},
     task::{Event, Key, Ready, Task, Wants},
 };
 
@@ -195,16 +195,19 @@ impl Reactor {
             shell_state_lost: self.python_lost || shell::any_state_lost(&self.cx.state_dir),
         };
         self.cx.link.send(&FromGuest::Welcome(welcome));
-        outcomes.into_iter().for_each(|outcome| self.cx.link.send(&FromGuest::Finished(outcome)));
+        outcomes.into_iter().for_each(|outcome| self.cx.link.send(&FromGuest::Finished(outcome.into())));
     }
 
     fn pong(&mut self) {
         for outcome in self.cx.journal.foreign_outcomes(&self.cx.logs) {
-            self.cx.link.send(&FromGuest::Finished(outcome));
+            self.cx.link.send(&FromGuest::Finished(outcome.into()));
         }
         let busy = !self.cx.journal.running().is_empty() || self.tasks.values().any(|task| task.is_busy());
         let fault = self.cx.sandbox.fault();
         self.cx.link.send(&FromGuest::Pong(Vitals { busy, fault }));
+        if !busy {
+            sys::release_memory();
+        }
     }
 
     fn claim(&mut self, start: Box<Start>) {

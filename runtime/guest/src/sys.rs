@@ -122,6 +122,15 @@ pub fn with_file_rights<T>(uid: u32, gid: u32, work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Gives back what a large output left in the allocator's hands.
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 pub fn raw(fd: impl AsFd) -> RawFd {
     fd.as_fd().as_raw_fd()
 }

@@ -2,8 +2,11 @@
 #![cfg(test)]
 
 mod exec;
+mod files;
 mod harness;
+mod jobs;
 mod journal;
 mod pipes;
+mod python;
 mod shells;
 mod waiting;

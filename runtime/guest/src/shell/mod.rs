@@ -288,6 +288,8 @@ impl Shell {
         self.phase = match (self.phase, &mut self.command) {
             (Phase::Busy, Some(command)) => {
                 let (ran, signalled) = (command.stage == Stage::Running, command.signalled);
+                let state = self.store.state(Dialect::Bash).filter(|_| self.cwd.as_ref() == Some(&report.cwd));
+                let is_saved = state.is_some_and(|state| state::is_unchanged_by(state, &command.text));
                 command.returned(report.status, session, cx);
                 if ran {
                     self.last_status = report.status;
@@ -295,10 +297,11 @@ impl Shell {
                 if signalled {
                     session.ask(Dialect::settle);
                     Phase::Settling { retry_at: Instant::now() + SETTLE_RETRY }
-                } else if ran {
+                } else if ran && !is_saved {
                     session.ask(Dialect::save);
                     Phase::Saving
                 } else {
+                    session.terminal.reset();
                     Phase::Idle
                 }
             }

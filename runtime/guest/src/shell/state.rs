@@ -25,6 +25,11 @@ pub const STATE_BYTES: u64 = 8 * 1024 * 1024;
 const VOLATILE: &str = "_ BASH BASHOPTS BASHPID COMP_WORDBREAKS DIRSTACK EPOCHREALTIME EPOCHSECONDS EUID FUNCNAME \
                         GROUPS HISTCMD HOSTNAME LINENO OPTIND PIPESTATUS PPID PWD RANDOM SECONDS SHELLOPTS SRANDOM UID";
 
+/// Bash's builtins and keywords that can change its state, or run something that can.
+const CHANGING_WORDS: &str = ". alias bind builtin cd command compgen coproc declare enable eval exec export fc getopts \
+                              jobs let local mapfile popd printf pushd read readarray readonly set shopt source test \
+                              time typeset umask unalias unset wait";
+
 /// Names and values. A name may have had several.
 pub type KnownSecrets = BTreeSet<(String, String)>;
 
@@ -46,6 +51,19 @@ pub fn script(dump: &[u8], dialect: Dialect, cwd: &str) -> Option<Vec<u8>> {
 
 fn header(dialect: Dialect) -> String {
     format!("# {dialect:?}\n")
+}
+
+/// True only if `command` is one program with plain arguments, so that `state` holds after it too. Most commands are,
+/// and a save takes bash longer than they do.
+pub fn is_unchanged_by(state: &[u8], command: &str) -> bool {
+    let command = command.trim();
+    let program = command.split(' ').next().unwrap_or_default();
+    let defines = |definition: String| memmem::find(state, definition.as_bytes()).is_some();
+    !command.contains(['\n', ';', '&', '|', '(', '{', '$', '`'])
+        && program.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./".contains(&byte))
+        && !CHANGING_WORDS.split(' ').any(|word| word == program)
+        && !defines(format!("\n{program} ()"))
+        && !defines(format!("alias {program}="))
 }
 
 /// Splits at the line ends that are outside quotes.

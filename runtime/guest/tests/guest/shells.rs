@@ -28,6 +28,17 @@ fn state_outlives_the_shell_and_the_guest() {
 }
 
 #[test]
+fn a_change_is_saved_however_plain_the_command_looks() {
+    let mut guest = Guest::new();
+    guest.sh("n=0; bump() { n=$((n + 1)); }; alias more='bump'; echo bump > file");
+    for (count, command) in (1..).zip(["bump", "more", ". ./file", "let n++", "time\tbump", "n=6", "echo $((n++))"]) {
+        guest.sh(command);
+        guest.sh("exit 0");
+        assert_eq!(guest.sh("echo $n"), format!("{count}\n"), "{command}");
+    }
+}
+
+#[test]
 fn shells_are_apart_by_name_and_scope_until_closed() {
     let mut guest = Guest::new();
     let scope = Some(ConversationId::default());

@@ -25,19 +25,25 @@ struct Refusal {
     left: usize,
 }
 
-type Refusals = Arc<Mutex<Vec<Refusal>>>;
+#[derive(Default)]
+struct Watch {
+    refusals: Vec<Refusal>,
+    instance: Option<String>,
+}
+
+type Shared = Arc<Mutex<Watch>>;
 
 pub struct EngineProxy {
     directory: TempDir,
     engine: PathBuf,
-    refusals: Refusals,
+    watch: Shared,
     task: Option<JoinHandle<()>>,
 }
 
 impl EngineProxy {
     pub async fn start() -> Result<Self> {
         let (directory, engine) = (tempfile::tempdir()?, engine_socket().await?);
-        let mut proxy = Self { directory, engine, refusals: Refusals::default(), task: None };
+        let mut proxy = Self { directory, engine, watch: Shared::default(), task: None };
         proxy.restore()?;
         Ok(proxy)
     }
@@ -59,11 +65,11 @@ impl EngineProxy {
     pub fn restore(&mut self) -> Result<()> {
         let _ = std::fs::remove_file(self.socket());
         let listener = UnixListener::bind(self.socket())?;
-        let (engine, refusals) = (self.engine.clone(), self.refusals.clone());
+        let (engine, watch) = (self.engine.clone(), self.watch.clone());
         self.task = Some(tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(relay(client, engine.clone(), refusals.clone()));
+                connections.spawn(relay(client, engine.clone(), watch.clone()));
                 while connections.try_join_next().is_some() {}
             }
         }));
@@ -72,12 +78,17 @@ impl EngineProxy {
 
     /// Answers the next `times` requests whose first line holds `path_part`, in the engine's place.
     pub fn refuse(&self, path_part: &str, status: u16, times: usize) {
-        self.refusals.lock().push(Refusal { path_part: path_part.to_owned(), status, left: times });
+        self.watch.lock().refusals.push(Refusal { path_part: path_part.to_owned(), status, left: times });
     }
 
     /// How many of the refusals no request has met yet.
     pub fn refusals_left(&self) -> usize {
-        self.refusals.lock().iter().map(|refusal| refusal.left).sum()
+        self.watch.lock().refusals.iter().map(|refusal| refusal.left).sum()
+    }
+
+    /// The instance whose label was last put on something through this proxy.
+    pub fn instance(&self) -> Option<String> {
+        self.watch.lock().instance.clone()
     }
 
     fn socket(&self) -> PathBuf {
@@ -91,16 +102,21 @@ impl Drop for EngineProxy {
     }
 }
 
-/// The client never pipelines, so a request always starts a read.
-fn refusal_for(chunk: &[u8], refusals: &Refusals) -> Option<u16> {
-    let line = str::from_utf8(chunk.split(|&byte| byte == b'\r').next()?).ok()?.strip_suffix(" HTTP/1.1")?;
-    let mut refusals = refusals.lock();
-    let refusal = refusals.iter_mut().find(|refusal| refusal.left > 0 && line.contains(&refusal.path_part))?;
-    refusal.left -= 1;
-    Some(refusal.status)
+impl Watch {
+    /// The status to refuse a request with, if any. The client never pipelines, so a request always starts a read.
+    fn see(&mut self, chunk: &[u8]) -> Option<u16> {
+        let chunk = String::from_utf8_lossy(chunk);
+        if let Some((_, label)) = chunk.split_once(r#""lifeboat.instance":""#) {
+            self.instance = label.split('"').next().map(str::to_owned);
+        }
+        let line = chunk.lines().next()?.strip_suffix(" HTTP/1.1")?;
+        let refusal = self.refusals.iter_mut().find(|refusal| refusal.left > 0 && line.contains(&refusal.path_part))?;
+        refusal.left -= 1;
+        Some(refusal.status)
+    }
 }
 
-async fn relay(mut client: UnixStream, engine: PathBuf, refusals: Refusals) -> std::io::Result<()> {
+async fn relay(mut client: UnixStream, engine: PathBuf, watch: Shared) -> std::io::Result<()> {
     let mut engine = UnixStream::connect(engine).await?;
     let ((mut from_client, mut to_client), (mut from_engine, mut to_engine)) = (client.split(), engine.split());
     let requests = async {
@@ -111,7 +127,7 @@ async fn relay(mut client: UnixStream, engine: PathBuf, refusals: Refusals) -> s
                 to_engine.shutdown().await?;
                 return std::future::pending::<std::io::Result<u16>>().await;
             }
-            if let Some(status) = refusal_for(&buffer[..length], &refusals) {
+            if let Some(status) = watch.lock().see(&buffer[..length]) {
                 return Ok(status);
             }
             to_engine.write_all(&buffer[..length]).await?;

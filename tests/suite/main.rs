@@ -3,3 +3,16 @@
 //! A test that needs Docker has `docker` in its path, so that `tests/run` can leave it out and name it.
 
 mod actions;
+mod bad_input;
+mod cases;
+mod docker;
+mod first_run;
+mod gate;
+mod generated;
+mod housekeeping;
+mod idempotency;
+mod keys;
+mod log;
+mod restarts;
+mod settings;
+mod transfers;

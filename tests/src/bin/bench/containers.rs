@@ -1,0 +1,74 @@
+//! How little a new or a recovered container costs over the engine's own work.
+
+use std::time::{Duration, Instant};
+
+use lifeboat_tests::{
+    Result, TestServer,
+    docker::{DEBIAN, Sweeper, docker},
+    json,
+};
+
+use crate::{
+    measure::{ECHO, check, echo, medians, timed},
+    row::{Row, Target},
+};
+
+const ROUNDS: usize = 15;
+
+/// The container is removed off the clock.
+async fn docker_run() -> Result<Duration> {
+    let sweeper = Sweeper::unique();
+    timed(async { check(&docker(&["run", "--label", &sweeper.label, DEBIAN, "bash", "-c", ECHO]).await?) }).await
+}
+
+pub async fn create() -> Result<Vec<Row>> {
+    let server = TestServer::docker().start().await?;
+    let [ours, engine] = medians(ROUNDS, async || {
+        let started = Instant::now();
+        let sandbox = server.runtime(json!({})).await?;
+        echo(&sandbox).await?;
+        let ours = started.elapsed();
+        server.delete(&sandbox.path).await?.ok()?;
+        Ok([ours, docker_run().await?])
+    })
+    .await?;
+    Ok(vec![Row::new("Create a runtime and run a command", Target::Within(1.3), ours).beside("`docker run`", engine)])
+}
+
+pub async fn restart() -> Result<Vec<Row>> {
+    let (server, mut dead_server) = (TestServer::docker().start().await?, TestServer::docker().start().await?);
+    let sandbox = server.conversation(json!({})).await?;
+    // The same kind of container, which no server will start again.
+    let (container, twin) = (sandbox.container().await?, dead_server.runtime(json!({})).await?.container().await?);
+    dead_server.kill().await?;
+    let [ours, ours_whole, start, start_whole] = medians(ROUNDS, async || {
+        let (our_kill, ours) = (timed(docker(&["kill", &container])).await?, timed(echo(&sandbox)).await?);
+        let (kill, start) = (timed(docker(&["kill", &twin])).await?, timed(docker(&["start", &twin])).await?);
+        Ok([ours, our_kill + ours, start, kill + start])
+    })
+    .await?;
+    // Recovery can begin before `docker kill` returns, so the second row has no head start in it.
+    Ok(vec![
+        Row::new("From a kill to the next answer", Target::Within(1.3), ours).beside("`docker start`", start),
+        Row::new("The same, with `docker kill` on both clocks", Target::Within(1.3), ours_whole)
+            .beside("kill and start", start_whole),
+    ])
+}
+
+pub async fn migrate() -> Result<Vec<Row>> {
+    let server = TestServer::docker().start().await?;
+    let (removed, moved) = (server.conversation(json!({})).await?, server.conversation(json!({})).await?);
+    let [after_removal, on_request, engine] = medians(ROUNDS, async || {
+        removed.remove_container().await?;
+        let after_removal = timed(echo(&removed)).await?;
+        let on_request = timed(async {
+            server.post(&format!("{}/migrate", moved.runtime_path()), json!({})).await?.ok()?;
+            echo(&moved).await
+        });
+        Ok([after_removal, on_request.await?, docker_run().await?])
+    })
+    .await?;
+    let rows =
+        [("From a removal to the next answer", after_removal), ("A requested migration, with its commit", on_request)];
+    Ok(rows.map(|(name, ours)| Row::new(name, Target::Within(1.5), ours).beside("`docker run`", engine)).into())
+}

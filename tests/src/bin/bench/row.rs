@@ -1,0 +1,79 @@
+//! One line of the table: two figures, and whether they meet a target.
+
+use std::{fmt, time::Duration};
+
+pub const HEADER: &str = "| Benchmark | Target | Lifeboat | Beside | Ratio | |\n|---|---|---|---|---|---|";
+
+#[derive(Debug, Clone, Copy)]
+pub struct Figure {
+    pub value: f64,
+    pub unit: &'static str,
+}
+
+impl Figure {
+    pub fn megabytes(value: f64) -> Self {
+        Self { value, unit: "MB" }
+    }
+}
+
+impl From<Duration> for Figure {
+    fn from(time: Duration) -> Self {
+        Self { value: time.as_secs_f64() * 1000.0, unit: "ms" }
+    }
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let decimals = [100.0, 10.0].iter().filter(|&&bound| self.value < bound).count();
+        write!(out, "{:.decimals$} {}", self.value, self.unit)
+    }
+}
+
+/// Lower figures are better.
+#[derive(Debug, Clone, Copy)]
+pub enum Target {
+    TimesFaster(f64),
+    /// At most this many times the other figure.
+    Within(f64),
+    /// In the figure's own unit.
+    Under(f64),
+}
+
+#[derive(Debug)]
+pub struct Row {
+    name: String,
+    target: Target,
+    ours: Figure,
+    beside: Option<(&'static str, Figure)>,
+}
+
+impl Row {
+    pub fn new(name: impl Into<String>, target: Target, ours: impl Into<Figure>) -> Self {
+        Self { name: name.into(), target, ours: ours.into(), beside: None }
+    }
+
+    pub fn beside(self, other: &'static str, figure: impl Into<Figure>) -> Self {
+        Self { beside: Some((other, figure.into())), ..self }
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { name, target, ours, beside } = self;
+        // With nothing beside it, a relative target is missed.
+        let ratio = beside.map_or(f64::NAN, |(_, other)| ours.value / other.value);
+        let (wanted, met) = match *target {
+            Target::TimesFaster(times) => (format!("{times}× faster"), 1.0 / ratio >= times),
+            Target::Within(times) => (format!("at most {times}×"), ratio <= times),
+            Target::Under(limit) => (format!("under {limit} {}", ours.unit), ours.value < limit),
+        };
+        let (beside, ratio) = match (beside, target) {
+            (None, _) => Default::default(),
+            (Some((other, figure)), Target::TimesFaster(_)) => {
+                (format!("{figure}, {other}"), format!("{:.1}× faster", 1.0 / ratio))
+            }
+            (Some((other, figure)), _) => (format!("{figure}, {other}"), format!("{ratio:.2}×")),
+        };
+        write!(out, "| {name} | {wanted} | {ours} | {beside} | {ratio} | {} |", if met { "met" } else { "**missed**" })
+    }
+}

@@ -1,0 +1,199 @@
+//! Each cause of a container's death, and each step of recovery.
+
+use lifeboat_tests::{
+    EngineProxy, Result, Sandbox, TestServer, assert_contains, assert_has,
+    docker::{self, docker},
+    eventually, json, list, text,
+};
+
+use crate::gate::{gated, hold, runs};
+
+/// A conversation with a kept file, a file outside the kept paths, and state in its shell.
+async fn lived_in(server: &TestServer) -> Result<Sandbox> {
+    let sandbox = server.conversation(json!({})).await?;
+    let state =
+        "mkdir sub; cd sub; plain=1; export shared=2; twice() { echo $(($1 * 2)); }; umask 027; set -o noclobber";
+    sandbox.sh(&format!("echo inside > note; echo outside > /opt/note; {state}")).await?;
+    Ok(sandbox)
+}
+
+const LOOK_AROUND: &str = "echo $PWD $plain $(printenv shared) $(twice 2) $(umask) $([[ -o noclobber ]] && echo C) \
+    $(cat /workspace/note /opt/note 2>/dev/null)";
+const ALL_THERE: &str = "/workspace/sub 1 2 4 0027 C inside outside\n";
+const KEPT_PATHS_THERE: &str = "/workspace/sub 1 2 4 0027 C inside\n";
+
+#[tokio::test]
+async fn a_killed_container_is_restarted_unasked_with_every_file_and_its_shell_state() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = lived_in(&server).await?;
+    let container = sandbox.container().await?;
+    sandbox.kill_container().await?;
+    assert_has!(sandbox.until_logged("recovery").await?, {"cause": "killed", "method": "restart", "attempt": 1, "max_attempts": 3});
+    sandbox.runtime_becomes(json!({"status": "ready", "generation": 2, "container_id": container})).await?;
+
+    let next = sandbox.run(LOOK_AROUND).await?;
+    assert_has!(next, {"output": ALL_THERE, "recoveries": [{"cause": "killed", "method": "restart", "lost": ["processes"]}]});
+    assert_contains!(text(&next["recoveries"][0], "message"), "retry 1 of 3");
+    assert_has!(sandbox.run("true").await?, {"recoveries": []});
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_removed_container_is_replaced_and_the_loss_is_named() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = lived_in(&server).await?;
+    let container = sandbox.container().await?;
+    sandbox.remove_container().await?;
+    assert_has!(sandbox.run(LOOK_AROUND).await?, {
+        "output": KEPT_PATHS_THERE,
+        "recoveries": [{"cause": "removed", "method": "migrate", "lost": ["processes", "files_outside_workspace"]}],
+    });
+    assert_ne!(sandbox.container().await?, container);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_workspace_that_was_removed_too_is_named_as_lost() -> Result<()> {
+    let mut server = TestServer::docker().start().await?;
+    let sandbox = lived_in(&server).await?;
+    server.kill().await?;
+    drop(docker::Sweeper { label: format!("lifeboat.runtime={}", sandbox.runtime_id) });
+    server.restart().await?;
+    assert_has!(sandbox.run("ls").await?, {
+        "output": "",
+        "recoveries": [{"cause": "removed", "lost": ["processes", "shell_state", "files_outside_workspace", "workspace"]}],
+    });
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_container_that_runs_out_of_memory_is_restarted() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = server.conversation(json!({"memory_mb": 64})).await?;
+    // Makes the container's first process the kernel's choice.
+    let hog = "echo 0 > /proc/$$/oom_score_adj; echo 1000 > /proc/1/oom_score_adj; python3 -c 'b\"x\" * (256 << 20)'";
+    assert_has!(sandbox.run(hog).await?, {"status": "interrupted", "recoveries": [{"cause": "oom", "method": "restart"}]});
+    assert_eq!(sandbox.sh("echo back").await?, "back");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_paused_container_is_resumed_with_nothing_lost() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = server.conversation(json!({})).await?;
+    let location = hold(&sandbox, gated()).await?;
+    docker(&["pause", &sandbox.container().await?]).await?;
+    assert_has!(sandbox.until_logged("recovery").await?, {"cause": "unresponsive", "method": "reconnect"});
+    sandbox.upload("go", "").await?;
+    assert_has!(sandbox.outcome(&location).await?, {
+        "status": "completed", "output": "before\nafter\n", "attempts": 1, "recoveries": [{"method": "reconnect", "lost": []}],
+    });
+    assert_has!(sandbox.runtime().await?, {"generation": 1});
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_action_for_a_stopped_guest_runs_once_by_the_fallback() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = lived_in(&server).await?;
+    docker(&["kill", "--signal", "STOP", &sandbox.container().await?]).await?;
+    let observation = sandbox.run(&format!("echo run >> /workspace/runs; {LOOK_AROUND}")).await?;
+    assert_has!(observation, {"status": "completed", "output": ALL_THERE, "attempts": 1});
+    assert_has!(observation["recoveries"][0], {"cause": "unresponsive", "method": "fallback"});
+    assert_eq!(sandbox.sh("cat /workspace/runs").await?, "run");
+    assert_eq!(sandbox.sh("ls /workspace/logs/backend_fallback_*.log >/dev/null && echo logged").await?, "logged");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_guest_that_hangs_during_an_action_is_restarted() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = server.conversation(json!({})).await?;
+    let location = hold(&sandbox, gated()).await?;
+    docker(&["kill", "--signal", "STOP", &sandbox.container().await?]).await?;
+    assert_has!(sandbox.outcome(&location).await?, {
+        "status": "interrupted", "output": "before\n", "recoveries": [{"cause": "unresponsive", "method": "restart"}],
+    });
+    assert_eq!(runs(&sandbox).await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_starved_container_is_not_mistaken_for_a_dead_one() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = server.conversation(json!({"cpus": 0.1})).await?;
+    let busy = "for i in 1 2 3 4 5 6 7 8; do timeout 8 sh -c 'while :; do :; done' & done 2>/dev/null; wait";
+    assert_has!(sandbox.run(busy).await?, {"status": "completed", "recoveries": []});
+    assert!(sandbox.logged("recovery").await?.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_container_that_will_not_start_is_migrated_with_every_file() -> Result<()> {
+    let proxy = EngineProxy::start().await?;
+    let server = TestServer::docker().env("DOCKER_HOST", proxy.host()).start().await?;
+    let sandbox = lived_in(&server).await?;
+    proxy.refuse(&format!("{}/start", sandbox.container().await?), 500, usize::MAX);
+    sandbox.kill_container().await?;
+    assert_has!(sandbox.run(LOOK_AROUND).await?, {"output": ALL_THERE, "recoveries": [{"method": "migrate", "lost": ["processes"]}]});
+    assert_has!(json!(sandbox.logged("recovery").await?), [{"method": "restart", "attempt": 1}, {"method": "migrate", "attempt": 2}]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_container_with_no_shell_left_is_reset_to_its_image() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = lived_in(&server).await?;
+    sandbox.run("rm /bin/bash /bin/sh; exit").await?;
+    let next = sandbox.run("cat /workspace/note; ls /opt").await?;
+    assert_has!(next, {"status": "completed", "output": "inside\n", "recoveries": [{"method": "reset"}]});
+    assert!(list(&next["recoveries"][0], "lost").contains(&json!("files_outside_workspace")));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_caller_can_migrate_to_more_memory_and_deleting_leaves_nothing() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = lived_in(&server).await?;
+    let (old, migrate) = (sandbox.container().await?, format!("{}/migrate", sandbox.runtime_path()));
+    let moved = server.post(&migrate, json!({"memory_mb": 300})).await?.expect(200)?;
+    assert_has!(moved, {"status": "ready", "generation": 2});
+    assert_has!(docker::inspect(text(&moved, "container_id")).await?, {"HostConfig": {"Memory": 300 << 20}});
+    assert!(docker::inspect(&old).await.is_err());
+    assert_has!(sandbox.run(LOOK_AROUND).await?, {"output": ALL_THERE, "recoveries": [{"method": "migrate"}]});
+
+    let refused = server.post(&migrate, json!({"runtime_class": "unheard-of"})).await?;
+    assert_contains!(refused.problem(422, "engine_refused")?, "unheard-of");
+    assert_has!(sandbox.run(LOOK_AROUND).await?, {"output": ALL_THERE});
+
+    server.delete(&sandbox.path).await?.ok()?;
+    let label = format!("lifeboat.instance={}", server.instance);
+    eventually("nothing is left", async || Ok(docker::labelled(&label)?.is_empty())).await
+}
+
+#[tokio::test]
+async fn attempts_are_counted_afresh_after_each_success() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = server.conversation(json!({})).await?;
+    for _ in 0..4 {
+        sandbox.kill_container().await?;
+        assert_contains!(text(&sandbox.run("true").await?["recoveries"][0], "message"), "retry 1 of 3");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_conversation_on_a_shared_runtime_gets_the_notice_once() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let join = json!({"runtime_id": server.runtime(json!({})).await?.id});
+    let (first, second) =
+        (server.conversation_from(join.clone()).await?, server.conversation_from(join.clone()).await?);
+    first.kill_container().await?;
+    for conversation in [first, second] {
+        assert_has!(conversation.run("true").await?, {"recoveries": [{"cause": "killed"}]});
+        assert_has!(conversation.run("true").await?, {"recoveries": []});
+        assert_eq!(conversation.logged("recovery").await?.len(), 1);
+    }
+    assert_has!(server.conversation_from(join).await?.run("true").await?, {"recoveries": []});
+    Ok(())
+}

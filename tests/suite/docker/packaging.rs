@@ -1,0 +1,79 @@
+//! The images in `docker/`, built here on the test image.
+
+use lifeboat_tests::{
+    Api, Result, Sandbox, TestServer, assert_has, binary,
+    docker::{self, DEBIAN, Sweeper, docker},
+    eventually, json, output,
+    proxy::engine_socket,
+    repository, text,
+};
+use tokio::process::Command;
+
+/// Builds a Dockerfile of `docker/` under a fresh name, in a context that holds the binary.
+async fn build(dockerfile: &str, sweeper: &Sweeper, flags: &[&str]) -> Result<String> {
+    docker::ensure_images()?;
+    let context = tempfile::tempdir()?;
+    std::fs::copy(repository("docker").join(dockerfile), context.path().join("Dockerfile"))?;
+    if flags.contains(&"prebuilt") {
+        std::fs::copy(repository("LICENSE"), context.path().join("LICENSE"))?;
+        output(Command::new("strip").arg(binary()).arg("-o").arg(context.path().join("lifeboat"))).await?;
+    }
+    let (tag, base) = (format!("lifeboat-test/built:{}", uuid::Uuid::new_v4()), format!("BASE_IMAGE={DEBIAN}"));
+    let common = ["build", "--force-rm", "--no-cache", "--tag", &tag, "--label", &sweeper.label, "--build-arg", &base];
+    docker(&[&common, flags, &[&context.path().to_string_lossy()]].concat()).await?;
+    Ok(tag)
+}
+
+async fn until_healthy(container: &str, key: &str) -> Result<Api> {
+    let health = async || Ok(docker::inspect(container).await?["State"]["Health"]["Status"] == "healthy");
+    eventually("the server's health check passes", health).await?;
+    Api::new(format!("http://{}", docker(&["port", container, "8000"]).await?), key)
+}
+
+#[tokio::test]
+async fn the_server_works_in_its_own_container_with_only_the_socket_and_a_volume() -> Result<()> {
+    // Declared first, to be dropped once the server's container is gone.
+    let mut instance_sweepers = Vec::new();
+    let (sweeper, key) = (Sweeper::unique(), uuid::Uuid::new_v4().to_string());
+    let image = build("Dockerfile", &sweeper, &["--target", "prebuilt"]).await?;
+    let data = format!("{}:/data", docker(&["volume", "create", "--label", &sweeper.label]).await?);
+    let socket = format!("{}:/var/run/docker.sock", engine_socket().await?.display());
+    let settings = [format!("LIFEBOAT_API_KEY={key}"), format!("LIFEBOAT_IMAGE={DEBIAN}")];
+    let run = [
+        "run",
+        "-d",
+        "-p",
+        "127.0.0.1::8000",
+        "-v",
+        &socket,
+        "-v",
+        &data,
+        "-e",
+        &settings[0],
+        "-e",
+        &settings[1],
+        &image,
+    ];
+
+    let first = docker(&run).await?;
+    let api = until_healthy(&first, &key).await?;
+    instance_sweepers.extend(Sweeper::of_instance(text(&api.get("/health").await?.ok()?, "instance")));
+    let sandbox = api.conversation(json!({})).await?;
+    sandbox.upload("note", "kept\n").await?;
+    sandbox.kill_container().await?;
+    assert_has!(sandbox.run("cat note; plain=1").await?, {"output": "kept\n", "recoveries": [{"method": "restart"}]});
+
+    docker(&["rm", "--force", &first]).await?;
+    let sandbox = Sandbox { api: until_healthy(&docker(&run).await?, &key).await?, ..sandbox };
+    assert_has!(sandbox.run("echo $plain").await?, {"output": "1\n", "recoveries": []});
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_sandbox_image_builds_and_runs_actions() -> Result<()> {
+    let sweeper = Sweeper::unique();
+    let image = build("sandbox.Dockerfile", &sweeper, &["--build-arg", "PACKAGES="]).await?;
+    let server = TestServer::docker().flags(&["--image", &image]).start().await?;
+    assert_eq!(server.runtime(json!({})).await?.sh("echo $PWD $LANG").await?, "/workspace C.UTF-8");
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! What the server does by itself as time passes, and when it is full.
+
+use lifeboat_tests::{Result, TestServer, assert_has, eventually, json};
+
+#[tokio::test]
+async fn an_idle_runtime_stops_and_an_action_wakes_it() -> Result<()> {
+    let server = TestServer::builder().env("LIFEBOAT_RUNTIMES_IDLE_SECONDS", 1).start().await?;
+    let sandbox = server.conversation(json!({})).await?;
+    sandbox.sh("echo kept > note; export CREW=four").await?;
+    sandbox.runtime_becomes(json!({"status": "stopped"})).await?;
+    assert_eq!(sandbox.sh("cat note; echo $CREW").await?, "kept\nfour");
+    assert!(sandbox.logged("recovery").await?.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_runtime_at_work_is_not_idle() -> Result<()> {
+    let server = TestServer::start().await?;
+    let sandbox = server.runtime(json!({"idle_seconds": 1})).await?;
+    assert_has!(sandbox.run("sleep 4; echo whole").await?, {"status": "completed", "output": "whole\n"});
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_runtime_expires_at_its_ttl_even_across_a_restart() -> Result<()> {
+    let mut server = TestServer::start().await?;
+    let (lasting, expiring) = (server.runtime(json!({})).await?, server.runtime(json!({"ttl_seconds": 2})).await?);
+    server.restart().await?;
+    eventually("the runtime is gone", async || Ok(server.get(&expiring.path).await?.status == 404)).await?;
+    lasting.sh("true").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_full_server_says_when_to_come_back() -> Result<()> {
+    let server = TestServer::builder().env("LIFEBOAT_RUNTIMES_MAX", 1).start().await?;
+    let only = server.runtime(json!({})).await?;
+    let refused = server.post("/api/runtimes", json!({})).await?;
+    refused.problem(429, "at_capacity")?;
+    assert!(refused.header("retry-after").parse::<u32>()? > 0);
+    server.delete(&only.path).await?.ok()?;
+    server.runtime(json!({})).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_log_outlives_its_runtime_until_retention_ends() -> Result<()> {
+    let mut server = TestServer::start().await?;
+    let (old, live) = (server.conversation(json!({})).await?, server.runtime(json!({})).await?);
+    old.sh("true").await?;
+    server.delete(&old.runtime_path()).await?.ok()?;
+    server.restart().await?;
+    assert_eq!(old.log().await?.len(), 2);
+
+    server.restart_with(|settings| settings.env("LIFEBOAT_STORE_RETENTION_DAYS", "0.000001")).await?;
+    eventually("the conversation is gone", async || Ok(server.get(&old.path).await?.status == 404)).await?;
+    live.sh("true").await.map(drop)
+}
+
+#[tokio::test]
+async fn deleting_a_runtime_answers_those_who_wait_on_it() -> Result<()> {
+    let server = TestServer::start().await?;
+    let sandbox = server.conversation(json!({})).await?;
+    let location = crate::gate::hold(&sandbox, crate::gate::gated()).await?;
+    server.delete(&sandbox.runtime_path()).await?.ok()?;
+    assert_has!(sandbox.outcome(&location).await?, {"status": "interrupted"});
+    server.get(&sandbox.runtime_path()).await?.problem(404, "not_found").map(drop)
+}

@@ -8,7 +8,7 @@ use bollard::{
     models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfig, HostConfigLogConfig, Mount},
     query_parameters::{AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions},
 };
-use futures::{StreamExt, TryStreamExt, future::ready};
+use futures::{TryStreamExt, future::ready};
 use lifeboat_protocol::{Code, Result, state::Network};
 use tokio::time::{Instant, sleep};
 use tokio_util::io::StreamReader;
@@ -23,8 +23,8 @@ use crate::engine::{Connection, ContainerState, Created, Order};
 
 /// Room for a parallel build and its threads, and far below a host's limit, so that a fork bomb stays inside.
 const DEFAULT_PIDS: u64 = 2048;
-/// How often to ask while the engine finishes a removal that somebody else began.
-const REMOVAL_POLL: Duration = Duration::from_millis(15);
+/// How often to ask while the engine finishes a kill or a removal.
+const ENDING_POLL: Duration = Duration::from_millis(15);
 
 impl Core {
     pub(super) async fn create(self: &Arc<Self>, order: Order<'_>) -> Result<Created> {
@@ -64,7 +64,7 @@ impl Core {
         let api = self.client.api().await?;
         let Some(leftover) = api.quick.inspect_container(name, None).await.found("inspect a container")? else {
             // A name stays reserved for a moment after its container has gone, and before it appears.
-            sleep(REMOVAL_POLL).await;
+            sleep(ENDING_POLL).await;
             return Ok(());
         };
         let labels = leftover.config.and_then(|config| config.labels).unwrap_or_default();
@@ -83,7 +83,7 @@ impl Core {
         loop {
             let options = RemoveContainerOptions { force: true, v: true, link: false };
             match api.bulk.remove_container(container, Some(options)).await.found("remove a container") {
-                Err(error) if error.code == Code::Conflict && Instant::now() < deadline => sleep(REMOVAL_POLL).await,
+                Err(error) if error.code == Code::Conflict && Instant::now() < deadline => sleep(ENDING_POLL).await,
                 other => return other.map(drop),
             }
         }
@@ -161,19 +161,20 @@ impl Core {
 
     pub(super) async fn kill(&self, container: &str) -> Result<()> {
         let api = self.client.api().await?;
-        if let Err(error) = api.quick.kill_container(container, None).await.to("kill the container") {
-            return match self.state(container).await? {
-                ContainerState::Stopped { .. } | ContainerState::Gone => Ok(()),
-                ContainerState::Running | ContainerState::Paused => Err(error),
-            };
-        }
-        let step = "stop the container";
-        within(STEP, step, async {
-            match api.quick.wait_container(container, None).next().await.transpose() {
-                // How bollard reports an exit code other than 0.
-                Err(bollard::errors::Error::DockerContainerWaitError { .. }) => Ok(()),
-                other => other.found(step).map(drop),
+        let running_since = || async {
+            let found = api.quick.inspect_container(container, None).await.found("inspect the container")?;
+            let state = found.and_then(|found| found.state).filter(|state| state.running == Some(true));
+            Result::<_>::Ok(state.map(|state| state.started_at))
+        };
+        let Some(since) = running_since().await? else { return Ok(()) };
+        let killed = api.quick.kill_container(container, None).await.to("kill the container");
+        // Not Docker's `wait`, which would wait for the next death if somebody has started the container again.
+        within(STEP, "stop the container", async {
+            while running_since().await?.as_ref() == Some(&since) {
+                killed.clone()?;
+                sleep(ENDING_POLL).await;
             }
+            Ok(())
         })
         .await
     }

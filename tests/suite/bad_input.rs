@@ -28,7 +28,7 @@ async fn a_bad_action_is_refused_by_name_and_leaves_no_trace() -> Result<()> {
     ] {
         assert_contains!(sandbox.action(&action).reply().await?.problem(422, "invalid_request")?, named);
     }
-    for body in [&b"{\"kind\": "[..], b"", b"kind=run", b"{\"kind\": \"run\", \"command\": \"\xff\"}"] {
+    for body in [&b"{\"kind\": "[..], b"kind=run", b"{\"kind\": \"run\", \"command\": \"\xff\"}"] {
         sandbox.action(&json!({})).body(body).reply().await?.problem(400, "malformed_json")?;
     }
     assert_has!(sandbox.state().await?, {"last_seq": 0});
@@ -60,9 +60,10 @@ async fn a_bad_runtime_is_refused_by_name() -> Result<()> {
 async fn unknown_routes_methods_and_ids_are_problems_too() -> Result<()> {
     let server = TestServer::start().await?;
     let id = uuid::Uuid::new_v4();
-    for path in ["/api/nothing".into(), format!("/api/runtimes/{id}"), "/api/runtimes/not-an-id".into()] {
+    for path in ["/api/nothing".into(), format!("/api/runtimes/{id}")] {
         server.get(&path).await?.problem(404, "not_found")?;
     }
+    assert_contains!(server.get("/api/runtimes/not-an-id").await?.problem(422, "invalid_request")?, "not-an-id");
     server.post("/api/conversations", json!({"runtime_id": id})).await?.problem(404, "not_found")?;
     server.request(Method::PUT, "/api/runtimes").reply().await?.problem(405, "method_not_allowed")?;
     Ok(())

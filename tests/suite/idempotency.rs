@@ -55,15 +55,18 @@ async fn an_actions_key_outlives_the_server_whether_or_not_it_had_finished() -> 
 #[tokio::test]
 async fn a_creation_happens_once_even_across_a_restart() -> Result<()> {
     let mut server = TestServer::start().await?;
-    let spec = json!({"labels": {"task": "one"}});
-    for (path, body) in [("/api/runtimes", spec.clone()), ("/api/conversations", json!({"runtime": spec}))] {
+    let spec = |task| json!({"labels": {"task": task}});
+    for (path, body, other) in [
+        ("/api/runtimes", spec("one"), spec("two")),
+        ("/api/conversations", json!({"runtime": spec("one")}), json!({"runtime": spec("two")})),
+    ] {
         let mut replies = try_join_all((0..4).map(|_| post(&server, path, "same", body.clone()))).await?;
         server.restart().await?;
         replies.push(post(&server, path, "same", body).await?);
         for reply in &replies {
             assert_has!(reply.expect(201)?, {"id": replies[0].json()["id"]});
         }
-        post(&server, path, "same", json!({})).await?.problem(422, "idempotency_mismatch")?;
+        post(&server, path, "same", other).await?.problem(422, "idempotency_mismatch")?;
     }
     assert_eq!(server.items("/api/runtimes").await?.len(), 2);
     Ok(())

@@ -72,7 +72,6 @@ async fn a_snapshot_always_agrees_with_its_last_seq_while_many_write() -> Result
     let sandbox = &server.conversation(json!({})).await?;
     let (original, finished) = (sandbox.state().await?, AtomicBool::new(false));
     let write = async {
-        // In bursts, so that the status changes often.
         for _ in 0..40 {
             try_join_all(
                 (0..8).map(|shell| sandbox.act(json!({"kind": "run", "command": ":", "shell": shell.to_string()}))),
@@ -97,10 +96,9 @@ async fn a_snapshot_always_agrees_with_its_last_seq_while_many_write() -> Result
     for snapshots in readers {
         assert!(!snapshots.is_empty() && snapshots.is_sorted_by_key(|snapshot| snapshot["last_seq"].as_u64()));
         for snapshot in snapshots {
-            let so_far = &log[..snapshot["last_seq"].as_u64().unwrap() as usize];
-            let under_way = 2 * so_far.iter().filter(|event| event["kind"] == "action").count() - so_far.len();
-            let status = if under_way > 0 { "running" } else { "idle" };
-            assert_has!(snapshot, {"id": sandbox.id, "workspace": original["workspace"], "execution_status": status});
+            let latest = log.iter().find(|event| event["seq"] == snapshot["last_seq"]);
+            let updated_at = latest.map_or(&original["created_at"], |event| &event["timestamp"]);
+            assert_has!(snapshot, {"id": sandbox.id, "workspace": original["workspace"], "updated_at": updated_at});
         }
     }
     Ok(())

@@ -14,13 +14,18 @@ async fn behind_a_proxy() -> Result<(EngineProxy, TestServer)> {
     Ok((proxy, server))
 }
 
+async fn until_outage_is_seen(server: &TestServer) -> Result<()> {
+    eventually("the outage is seen", async || Ok(server.output().contains("waiting for the container engine"))).await
+}
+
 #[tokio::test]
 async fn an_action_outlives_an_outage_of_the_engine() -> Result<()> {
     let (mut proxy, server) = behind_a_proxy().await?;
     let sandbox = server.conversation(json!({})).await?;
     let (location, container) = (hold(&sandbox, gated()).await?, sandbox.container().await?);
     proxy.cut().await;
-    sandbox.runtime_becomes(json!({"status": "recovering"})).await?;
+    until_outage_is_seen(&server).await?;
+    assert_has!(sandbox.runtime().await?, {"status": "recovering"});
     server.post("/api/runtimes", json!({})).await?.problem(503, "engine_unavailable")?;
     assert_eq!((server.get("/alive").await?.status, server.get("/ready").await?.status), (200, 503));
     docker(&["exec", &container, "touch", "/workspace/go"]).await?;
@@ -37,7 +42,7 @@ async fn an_engine_that_comes_back_without_its_containers_running_costs_one_atte
     let (mut proxy, server) = behind_a_proxy().await?;
     let sandbox = server.conversation(json!({})).await?;
     proxy.cut().await;
-    eventually("the outage is seen", async || Ok(server.output().contains("waiting for the container engine"))).await?;
+    until_outage_is_seen(&server).await?;
     sandbox.kill_container().await?;
     proxy.restore()?;
     assert_has!(sandbox.run("true").await?, {"recoveries": [{"cause": "engine_restart", "method": "restart"}]});

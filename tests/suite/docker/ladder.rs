@@ -132,10 +132,13 @@ async fn a_starved_container_is_not_mistaken_for_a_dead_one() -> Result<()> {
 async fn a_container_that_will_not_start_is_migrated_with_every_file() -> Result<()> {
     let proxy = EngineProxy::start().await?;
     let server = TestServer::docker().env("DOCKER_HOST", proxy.host()).start().await?;
-    let sandbox = lived_in(&server).await?;
+    let sandbox = server.conversation(json!({"image": docker::BUSYBOX})).await?;
+    sandbox.sh("echo inside > note; echo outside > /etc/note").await?;
     proxy.refuse(&format!("{}/start", sandbox.container().await?), 500, usize::MAX);
     sandbox.kill_container().await?;
-    assert_has!(sandbox.run(LOOK_AROUND).await?, {"output": ALL_THERE, "recoveries": [{"method": "migrate", "lost": ["processes"]}]});
+    assert_has!(sandbox.run("cat note /etc/note").await?, {
+        "output": "inside\noutside\n", "recoveries": [{"method": "migrate", "lost": ["processes"]}],
+    });
     assert_has!(json!(sandbox.logged("recovery").await?), [{"method": "restart", "attempt": 1}, {"method": "migrate", "attempt": 2}]);
     Ok(())
 }
@@ -162,13 +165,20 @@ async fn a_caller_can_migrate_to_more_memory_and_deleting_leaves_nothing() -> Re
     assert!(docker::inspect(&old).await.is_err());
     assert_has!(sandbox.run(LOOK_AROUND).await?, {"output": ALL_THERE, "recoveries": [{"method": "migrate"}]});
 
-    let refused = server.post(&migrate, json!({"runtime_class": "unheard-of"})).await?;
-    assert_contains!(refused.problem(422, "engine_refused")?, "unheard-of");
-    assert_has!(sandbox.run(LOOK_AROUND).await?, {"output": ALL_THERE});
-
     server.delete(&sandbox.path).await?.ok()?;
     let label = format!("lifeboat.instance={}", server.instance);
     eventually("nothing is left", async || Ok(docker::labelled(&label)?.is_empty())).await
+}
+
+#[tokio::test]
+async fn a_migration_that_the_engine_refuses_leaves_the_runtime_working() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = server.runtime(json!({"image": docker::BUSYBOX})).await?;
+    sandbox.sh("echo outside > /etc/note").await?;
+    let refused = server.post(&format!("{}/migrate", sandbox.path), json!({"runtime_class": "unheard-of"})).await?;
+    assert_contains!(refused.problem(422, "engine_refused")?, "unheard-of");
+    assert_eq!(sandbox.sh("cat /etc/note").await?, "outside");
+    Ok(())
 }
 
 #[tokio::test]

@@ -1,27 +1,28 @@
-//! The images in `docker/`, built here on the test image.
+//! The images in `docker/`, built here on bases that need no registry.
+
+use std::path::Path;
 
 use lifeboat_tests::{
     Api, Result, Sandbox, TestServer, assert_has, binary,
-    docker::{self, DEBIAN, Sweeper, docker},
+    docker::{self, BUSYBOX, DEBIAN, Sweeper, docker},
     eventually, json, output,
     proxy::engine_socket,
     repository, text,
 };
 use tokio::process::Command;
 
-/// Builds a Dockerfile of `docker/` under a fresh name, in a context that holds the binary.
-async fn build(dockerfile: &str, sweeper: &Sweeper, flags: &[&str]) -> Result<String> {
-    docker::ensure_images()?;
-    let context = tempfile::tempdir()?;
-    std::fs::copy(repository("docker").join(dockerfile), context.path().join("Dockerfile"))?;
-    if flags.contains(&"prebuilt") {
-        std::fs::copy(repository("LICENSE"), context.path().join("LICENSE"))?;
-        output(Command::new("strip").arg(binary()).arg("-o").arg(context.path().join("lifeboat"))).await?;
-    }
-    let (tag, base) = (format!("lifeboat-test/built:{}", uuid::Uuid::new_v4()), format!("BASE_IMAGE={DEBIAN}"));
-    let common = ["build", "--force-rm", "--no-cache", "--tag", &tag, "--label", &sweeper.label, "--build-arg", &base];
-    docker(&[&common, flags, &[&context.path().to_string_lossy()]].concat()).await?;
-    Ok(tag)
+/// An image with only what the Dockerfile asks of its base: the C libraries and CA certificates.
+async fn bare_base(sweeper: &Sweeper) -> Result<String> {
+    let script = r#"tar -chf - $(ldd "$0" | grep -o '/[^ ]*') /etc/ssl/certs/ca-certificates.crt | docker import -c "LABEL $1" -"#;
+    output(Command::new("sh").args(["-c", script]).arg(binary()).arg(&sweeper.label)).await
+}
+
+/// Builds a Dockerfile of `docker/`, and returns the image's id.
+async fn build(dockerfile: &str, base: &str, context: &Path, sweeper: &Sweeper, flags: &[&str]) -> Result<String> {
+    std::fs::copy(repository("docker").join(dockerfile), context.join("Dockerfile"))?;
+    let base = format!("BASE_IMAGE={base}");
+    let common = ["build", "--quiet", "--force-rm", "--no-cache", "--label", &sweeper.label, "--build-arg", &base];
+    docker(&[&common, flags, &[&context.to_string_lossy()]].concat()).await
 }
 
 async fn until_healthy(container: &str, key: &str) -> Result<Api> {
@@ -35,7 +36,12 @@ async fn the_server_works_in_its_own_container_with_only_the_socket_and_a_volume
     // Declared first, to be dropped once the server's container is gone.
     let mut instance_sweepers = Vec::new();
     let (sweeper, key) = (Sweeper::unique(), uuid::Uuid::new_v4().to_string());
-    let image = build("Dockerfile", &sweeper, &["--target", "prebuilt"]).await?;
+    docker::ensure_images()?;
+    let context = tempfile::tempdir()?;
+    std::fs::copy(repository("LICENSE"), context.path().join("LICENSE"))?;
+    output(Command::new("strip").arg(binary()).arg("-o").arg(context.path().join("lifeboat"))).await?;
+    let image =
+        build("Dockerfile", &bare_base(&sweeper).await?, context.path(), &sweeper, &["--target", "prebuilt"]).await?;
     let data = format!("{}:/data", docker(&["volume", "create", "--label", &sweeper.label]).await?);
     let socket = format!("{}:/var/run/docker.sock", engine_socket().await?.display());
     let settings = [format!("LIFEBOAT_API_KEY={key}"), format!("LIFEBOAT_IMAGE={DEBIAN}")];
@@ -65,14 +71,16 @@ async fn the_server_works_in_its_own_container_with_only_the_socket_and_a_volume
 
     docker(&["rm", "--force", &first]).await?;
     let sandbox = Sandbox { api: until_healthy(&docker(&run).await?, &key).await?, ..sandbox };
-    assert_has!(sandbox.run("echo $plain").await?, {"output": "1\n", "recoveries": []});
+    assert_eq!(sandbox.sh("echo $plain").await?, "1");
+    assert_has!(sandbox.runtime().await?, {"generation": 2});
     Ok(())
 }
 
 #[tokio::test]
 async fn the_sandbox_image_builds_and_runs_actions() -> Result<()> {
-    let sweeper = Sweeper::unique();
-    let image = build("sandbox.Dockerfile", &sweeper, &["--build-arg", "PACKAGES="]).await?;
+    docker::ensure_images()?;
+    let (sweeper, context) = (Sweeper::unique(), tempfile::tempdir()?);
+    let image = build("sandbox.Dockerfile", BUSYBOX, context.path(), &sweeper, &["--build-arg", "PACKAGES="]).await?;
     let server = TestServer::docker().flags(&["--image", &image]).start().await?;
     assert_eq!(server.runtime(json!({})).await?.sh("echo $PWD $LANG").await?, "/workspace C.UTF-8");
     Ok(())

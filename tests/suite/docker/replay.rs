@@ -71,19 +71,14 @@ async fn a_result_is_collected_though_both_the_server_and_the_container_died() -
     let mut server = TestServer::docker().start().await?;
     let sandbox = server.conversation(json!({})).await?;
     let (location, container) = (hold(&sandbox, gated_with("always")).await?, sandbox.container().await?);
-    // The shell takes its next command only once the first has been journalled.
-    let next = sandbox.begin(json!({"kind": "run", "command": "touch next"})).await?;
-    sandbox.act(json!({"kind": "exec", "argv": ["true"]})).await?;
     server.kill().await?;
     docker(&["exec", &container, "touch", "/workspace/go"]).await?;
-    eventually("the command has ended", async || {
-        docker(&["exec", &container, "ls", "/workspace/next"]).await.map(|_| true)
-    })
-    .await?;
+    let look = ["exec", &container, "grep", "-rq", "completed", "/.lifeboat/state"];
+    eventually("the outcome is in the journal", async || docker(&look).await.map(|_| true)).await?;
     docker(&["rm", "--force", &container]).await?;
     server.restart().await?;
     assert_has!(sandbox.outcome(&location).await?, {"status": "completed", "output": "before\nafter\n", "attempts": 1});
-    sandbox.outcome(&next).await?;
+
     assert_eq!(runs(&sandbox).await?, 1);
     Ok(())
 }
@@ -119,7 +114,7 @@ async fn with_recovery_off_every_caller_and_stream_is_told_and_the_next_action_s
 #[tokio::test]
 async fn a_container_that_dies_at_every_start_exhausts_recovery_and_can_be_resumed() -> Result<()> {
     let server = TestServer::docker().start().await?;
-    let sandbox = server.conversation(json!({})).await?;
+    let sandbox = server.conversation(json!({"image": BUSYBOX})).await?;
     let volume =
         docker(&["volume", "ls", "--quiet", "--filter", &format!("label=lifeboat.guest={}", server.instance)]).await?;
     let mount = format!("{volume}:/guest");

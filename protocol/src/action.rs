@@ -124,6 +124,8 @@ fields! {
         ignore_prompts: bool,
         /// Run nothing, and fail with `syntax_error`, unless the whole command parses.
         check_syntax: bool,
+        /// Report `shell` with the command's end.
+        describe_shell: bool,
         max_output_bytes: Option<usize>,
         invalid_bytes: InvalidBytes,
     }

@@ -45,6 +45,12 @@ pub struct Observation {
     /// The `expect` pattern that ended the wait. `output` stops before its match.
     #[serde(default, skip_serializing_if = "is_default")]
     pub matched: Option<String>,
+    /// `idle_timeout` ended the wait.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub idle: bool,
+    /// At the end of a `run` with `describe_shell`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shell: Option<ShellFacts>,
     /// The absolute path that a file action used.
     #[serde(default, skip_serializing_if = "is_default")]
     pub path: Option<String>,
@@ -68,6 +74,21 @@ pub struct Observation {
     /// An MCP server's own answer: a tool's result, or its list of tools.
     #[serde(default, skip_serializing_if = "is_default")]
     pub result: Option<serde_json::Value>,
+}
+
+/// The note on an `input` that came too late.
+pub const NOT_TYPED: &str = "The command had already ended, so the text was not typed.";
+
+/// What a shell's prompt might show.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+pub struct ShellFacts {
+    pub user: String,
+    pub hostname: String,
+    /// `$!`.
+    pub last_job: Option<i32>,
+    /// The first `python` on the shell's `PATH`, else the first `python3`.
+    pub python: Option<String>,
 }
 
 impl Observation {

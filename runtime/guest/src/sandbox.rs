@@ -156,7 +156,7 @@ pub fn no_shell() -> Error {
     Code::SpawnFailed.because("no shell can be started: neither `bash` nor `sh` is there and works")
 }
 
-fn is_executable(path: &Path) -> bool {
+pub fn is_executable(path: &Path) -> bool {
     access(path, Access::EXEC_OK).is_ok()
 }
 

@@ -19,6 +19,7 @@ use lifeboat_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::script::count_statements;
 use self::{
     profiles::Kind,
     program::Program,

@@ -12,7 +12,7 @@ use lifeboat_protocol::{
     ActionId, Code, Error, Observation, Result, Status,
     action::Run,
     message::{FromGuest, Plan, Start},
-    observation::Stream,
+    observation::{NOT_TYPED, ShellFacts, Stream},
 };
 use rustix::process::Pid;
 
@@ -68,6 +68,7 @@ pub struct Command {
     pub id: ActionId,
     pub text: String,
     pub check_syntax: bool,
+    pub describe_shell: bool,
     pub stage: Stage,
     /// A signal may have been sent to the shell, and may arrive after the command's end.
     pub signalled: bool,
@@ -106,6 +107,7 @@ impl Command {
             id: start.id,
             text: run.command.clone(),
             check_syntax: run.check_syntax,
+            describe_shell: run.describe_shell,
             stage: Stage::Queued,
             signalled: false,
             was_left: false,
@@ -169,7 +171,7 @@ impl Command {
         }
         self.waiters.push(waiter);
         if !typed.is_empty() && self.has_ended() {
-            self.note("The command had already ended, so the text was not typed.");
+            self.note(NOT_TYPED);
         } else if !typed.is_empty() {
             self.signalled = true;
             self.typed.push(typed.into());
@@ -232,7 +234,8 @@ impl Command {
     ) -> bool {
         let work = |began| session.map(|session| Work::of(&session.processes(began))).unwrap_or_default();
         let (is_due, needs_baseline) = (ready.reached(waiter.deadline), ready.reached(waiter.baseline_at()));
-        let mut leave = ready.reached(waiter.idle_at(self.last_output));
+        let idle = ready.reached(waiter.idle_at(self.last_output));
+        let mut leave = idle;
         match &mut waiter.at_deadline {
             AtDeadline::Stop if is_due => waiter.wait_for_stop(Stopped::TimedOut),
             AtDeadline::Leave if is_due => leave = true,
@@ -248,7 +251,7 @@ impl Command {
         if self.recorder.take_until(&waiter.expect, &mut observation, cx) {
             self.leave(observation, cx);
         } else if leave && waiter.stopped.is_none() {
-            self.answer_unfinished(waiter, observation, cx);
+            self.answer_unfinished(waiter, Observation { idle, ..observation }, cx);
         } else {
             return true;
         }
@@ -389,12 +392,13 @@ impl Command {
     }
 
     /// Tells those who wait that the command has ended.
-    pub fn answer_ended(&mut self, cwd: Option<&str>, cx: &mut Context) {
+    pub fn answer_ended(&mut self, cwd: Option<&str>, shell: Option<ShellFacts>, cx: &mut Context) {
         let Stage::Ended { exit_code, oom_killed } = self.stage else { return };
         for waiter in mem::take(&mut self.waiters) {
             let ended = Observation { exit_code: Some(exit_code), ..Observation::new(waiter.id, Status::Completed) };
             let observation = waiter.stopped.map_or(ended, |why| why.observation(waiter.id));
-            let mut observation = Observation { oom_killed, cwd: cwd.map(Into::into), ..observation };
+            let mut observation =
+                Observation { oom_killed, cwd: cwd.map(Into::into), shell: shell.clone(), ..observation };
             self.take(&waiter, &mut observation, cx);
             self.finish(observation, cx);
         }

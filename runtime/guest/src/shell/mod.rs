@@ -7,6 +7,7 @@
 
 mod activity;
 mod command;
+mod facts;
 mod notices;
 mod script;
 mod session;
@@ -167,7 +168,8 @@ impl Shell {
         }
         let Some(command) = &mut self.command else { return };
         if command.has_ended() && (command.is_awaited() || !command.was_left) {
-            command.answer_ended(self.cwd.as_deref(), cx);
+            let facts = command.describe_shell.then(|| facts::gather(self.session.as_ref(), self.scope, cx));
+            command.answer_ended(self.cwd.as_deref(), facts, cx);
             self.drop_command(cx);
         } else if command.was_left && self.recorded_left.as_ref() != Some(&command.left_running()) {
             self.store.set_left(Some(self.recorded_left.insert(command.left_running())));

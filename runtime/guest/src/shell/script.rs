@@ -33,6 +33,8 @@ pub struct Report {
     pub status: i32,
     /// `$!`.
     pub last_job: Option<i32>,
+    /// `$PATH`.
+    pub path: String,
     pub cwd: String,
 }
 
@@ -41,7 +43,8 @@ impl Report {
         let record = String::from_utf8_lossy(record);
         let mut fields = record.splitn(4, ' ');
         let (number, status) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        Some(Self { number, status, last_job: fields.next()?.parse().ok(), cwd: fields.next()?.into() })
+        let (last_job, (path, cwd)) = (fields.next()?.parse().ok(), fields.next()?.split_once('\x1f')?);
+        Some(Self { number, status, last_job, path: path.into(), cwd: cwd.into() })
     }
 }
 
@@ -70,7 +73,7 @@ impl Dialect {
 
     pub fn report(self, number: u64) -> String {
         let (builtin, report) = (self.builtin(), self.descriptors().report);
-        format!(r#"{builtin} printf '{number} %s %s %s\0' "$?" "${{!-}}" "${{PWD-}}" >&{report}"#)
+        format!(r#"{builtin} printf '{number} %s %s %s\037%s\0' "$?" "${{!-}}" "${{PATH-}}" "${{PWD-}}" >&{report}"#)
     }
 
     /// Sources the script with nothing on its standard descriptors.

@@ -77,6 +77,8 @@ pub struct Session {
     pub secrets: Secrets,
     /// `$!`.
     pub last_job: Option<i32>,
+    /// `$PATH`.
+    pub path: String,
     script: File,
     control: PipeWriter,
     unsent: Outbox,
@@ -114,6 +116,7 @@ impl Session {
             terminal,
             secrets: Secrets::new(),
             last_job: None,
+            path: String::new(),
             script,
             control,
             unsent: Outbox::default(),
@@ -186,6 +189,7 @@ impl Session {
         let report = reports.find(|report| report.number == self.number)?;
         self.number += 1;
         self.last_job = report.last_job;
+        self.path.clone_from(&report.path);
         Some(report)
     }
 

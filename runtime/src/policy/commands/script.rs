@@ -112,6 +112,11 @@ impl Script {
     }
 }
 
+/// Statements at the top level that start on lines of their own. `None` if the text cannot be read.
+pub fn count_statements(text: &str) -> Option<usize> {
+    syntax_tree(text).map(|tree| tree.complete_commands.len())
+}
+
 fn lists(compound: &CompoundCommand) -> Vec<&CompoundList> {
     match compound {
         CompoundCommand::BraceGroup(group) => vec![&group.list],

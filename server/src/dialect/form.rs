@@ -11,7 +11,11 @@ use axum::{
 };
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
-use lifeboat_protocol::{Code, Error, Result, limits::UPLOAD_BYTES, message::PipeTarget};
+use lifeboat_protocol::{
+    Code, Error, Result,
+    limits::{PATH_BYTES, UPLOAD_BYTES},
+    message::PipeTarget,
+};
 use lifeboat_runtime::Runtime;
 
 use crate::http::{Body, Problem, Reply};
@@ -78,6 +82,19 @@ impl Field {
     pub fn into_stream(self) -> impl Stream<Item = Result<Bytes>> + Send + Unpin {
         let Self { part, unplaced } = self;
         part.map_err(malformed).inspect(move |_| unplaced.store(0, Ordering::Relaxed))
+    }
+
+    /// For a short value, such as a path or a name.
+    pub async fn text(self) -> Result<String> {
+        let name = self.part.name().unwrap_or_default().to_owned();
+        let (mut chunks, mut bytes) = (self.into_stream(), Vec::new());
+        while let Some(chunk) = chunks.try_next().await? {
+            bytes.extend_from_slice(&chunk);
+            if bytes.len() > PATH_BYTES {
+                return Err(Code::InvalidRequest.because(format!("{name}: is longer than {PATH_BYTES} bytes")));
+            }
+        }
+        String::from_utf8(bytes).map_err(|_| Code::InvalidRequest.because(format!("{name}: is not UTF-8")))
     }
 
     /// Makes the file's parents. The file appears whole or not at all.

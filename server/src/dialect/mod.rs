@@ -6,7 +6,10 @@
 
 mod form;
 mod routes;
+mod steps;
+mod swerex;
 pub mod v1;
+mod zips;
 
 use std::sync::Arc;
 
@@ -16,6 +19,6 @@ pub use self::{form::Form, routes::Routes};
 use crate::app::App;
 
 pub fn router() -> OpenApiRouter<Arc<App>> {
-    let dialects = [v1::routes()];
+    let dialects = [swerex::routes(), v1::routes()];
     dialects.into_iter().fold(Routes::tagged(""), Routes::merge).into()
 }

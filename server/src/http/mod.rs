@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Router,
     extract::Request,
-    http::{Method, Uri},
+    http::{HeaderValue, Method, StatusCode, Uri},
     response::{IntoResponse, Response},
 };
 use lifeboat_protocol::Code;
@@ -32,6 +32,10 @@ use crate::{api, app::App};
 #[derive(Clone)]
 struct Prefix(String);
 
+/// The `X-Request-ID` that the client itself sent. The header is filled in where it sent none.
+#[derive(Clone)]
+pub struct SentRequestId(pub HeaderValue);
+
 pub fn service(app: Arc<App>) -> Router {
     let routes = api::router()
         .fallback(async |uri: Uri| Problem::from(Code::NotFound.because(format!("there is no route {}", uri.path()))))
@@ -46,6 +50,14 @@ pub fn service(app: Arc<App>) -> Router {
         .layer(CatchPanicLayer::custom(panicked))
         .layer(trace)
         .layer((SetRequestIdLayer::x_request_id(MakeRequestUuid), PropagateRequestIdLayer::x_request_id()))
+        .layer(MapRequestLayer::new(note_request_id))
+}
+
+fn note_request_id(mut request: Request) -> Request {
+    if let Some(id) = request.headers().get("x-request-id").filter(|id| !id.is_empty()).cloned() {
+        request.extensions_mut().insert(SentRequestId(id));
+    }
+    request
 }
 
 fn strip_prefix(mut request: Request) -> Request {
@@ -69,7 +81,10 @@ fn span(request: &Request) -> Span {
 
 fn log(response: &Response, latency: Duration, _: &Span) {
     match response.status() {
-        status if status.is_server_error() => tracing::warn!(status = status.as_u16(), ?latency, "answered"),
+        // SWE-ReX's status for an ordinary exception, such as a missing file.
+        status if status.is_server_error() && status != StatusCode::NETWORK_AUTHENTICATION_REQUIRED => {
+            tracing::warn!(status = status.as_u16(), ?latency, "answered")
+        }
         status => tracing::debug!(status = status.as_u16(), ?latency, "answered"),
     }
 }

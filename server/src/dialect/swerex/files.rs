@@ -1,0 +1,116 @@
+//! Files in and out. Reads and uploads pass through in flat memory.
+
+use axum::{
+    body::Body,
+    http::header,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use lifeboat_protocol::{Action, Code, Result, action::Write, message::PipeTarget};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    Client,
+    codec::Codec,
+    exception::{Answer, Exception},
+};
+use crate::{
+    dialect::{Form, steps::succeeded, zips::Spool},
+    http::{Caller, Json, Reply},
+};
+
+/// A read's answer starts once this much is in hand. A fault before that is an exception; after it, only breaking the
+/// connection can tell the client.
+const HELD_BYTES: usize = 2 << 20;
+
+#[derive(Deserialize)]
+pub struct Reading {
+    path: String,
+    encoding: Option<String>,
+    errors: Option<String>,
+}
+
+pub async fn read(caller: Caller, Json(Reading { path, encoding, errors }): Json<Reading>) -> Answer<Response> {
+    let mut codec = Codec::named(encoding.as_deref(), errors.as_deref())
+        .map_err(|unknown| Exception::new("builtins.LookupError", unknown))?;
+    let file = PipeTarget::ReadFile { path: path.clone(), user: None };
+    let mut reader = caller.addressed_runtime().await?.open_pipe(None, file).await?.reader;
+    let mut pieces = async_stream::try_stream! {
+        let undecodable = |fault| Code::Unencodable.because(format!("{path}: {fault}"));
+        yield Bytes::from_static(br#"{"content":""#);
+        while let Some(chunk) = reader.try_next().await? {
+            yield inside_quotes(&codec.decode(&chunk, false).map_err(undecodable)?)?;
+        }
+        yield inside_quotes(&codec.decode(&[], true).map_err(undecodable)?)?;
+        yield Bytes::from_static(br#""}"#);
+    }
+    .boxed()
+    .fuse();
+    let mut held = Vec::new();
+    while held.len() < HELD_BYTES
+        && let Some(piece) = pieces.next().await
+    {
+        let piece: Result<Bytes> = piece;
+        held.extend_from_slice(&piece?);
+    }
+    let body = match pieces.is_done() {
+        true => Body::from(held),
+        false => {
+            let rest = pieces.inspect_err(|error| tracing::warn!(%error, "broke off a long `read_file`"));
+            Body::from_stream(stream::iter([Ok(held.into())]).chain(rest))
+        }
+    };
+    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+}
+
+/// A part of a JSON string.
+fn inside_quotes(text: &str) -> Result<Bytes> {
+    let string = Bytes::from(lifeboat_store::encode(&text)?);
+    Ok(string.slice(1..string.len() - 1))
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Writing {
+    path: String,
+    content: String,
+}
+
+pub async fn write(client: Client, Json(writing): Json<Writing>) -> Reply<Json<Value>> {
+    let steps = client.steps("write_file", &writing).await?;
+    let write = Action::Write(Write { path: writing.path, content: writing.content, ..Write::default() });
+    let mut written = steps.unseen("write", write.clone()).await?;
+    // The file is replaced whole, so a write that was cut off can be finished.
+    if written.error.as_ref().is_some_and(|error| error.code == Code::CutOff) {
+        written = steps.unseen("write again", write).await?;
+    }
+    succeeded(&written)?;
+    Ok(Json(json!({})))
+}
+
+pub async fn upload(caller: Caller, mut form: Form) -> Reply<Json<Value>> {
+    let (mut file, mut target, mut unzip) = (None, None, false);
+    while let Some(field) = form.next().await? {
+        match field.part.name() {
+            Some("file") => file = Some(Spool::fill(&caller.app, field.into_stream()).await?),
+            Some("target_path") => target = Some(field.text().await?),
+            Some("unzip") => unzip = flag(&field.text().await?)?,
+            _ => {}
+        }
+    }
+    let missing = |name| Code::InvalidRequest.because(format!("the form has no field `{name}`"));
+    let file = file.ok_or_else(|| missing("file"))?;
+    let target = target.filter(|path| !path.is_empty()).ok_or_else(|| missing("target_path"))?;
+    let runtime = caller.addressed_runtime().await?;
+    match unzip {
+        true => file.unzip(&runtime, target).await?,
+        false => file.save(&runtime, target).await?,
+    }
+    Ok(Json(json!({})))
+}
+
+fn flag(text: &str) -> Result<bool> {
+    let invalid = |_| Code::InvalidRequest.because(format!("unzip: `{text}` is neither true nor false"));
+    text.trim().to_ascii_lowercase().parse().map_err(invalid)
+}

@@ -1,6 +1,9 @@
 //! The peers' own servers, from PyPI, as plain processes on loopback.
 
-use std::{net::TcpListener, process::Stdio};
+use std::{
+    net::{TcpListener, TcpStream},
+    process::Stdio,
+};
 
 use lifeboat_tests::{
     Api, Context, Replied, Result, Value, eventually, json,
@@ -26,7 +29,8 @@ impl Peer {
         command.args(["--host", "127.0.0.1", "--port", &port.to_string()]);
         finish(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()), &key);
         let (process, api) = (command.spawn()?, Api::new(format!("http://127.0.0.1:{port}"), key)?);
-        eventually(&format!("{name} answers"), async || api.get("/").await.map(|_| true)).await?;
+        eventually(&format!("{name} listens"), async || Ok(TcpStream::connect(("127.0.0.1", port)).map(|_| true)?))
+            .await?;
         Ok(Self { api, process, _home: home })
     }
 

@@ -38,6 +38,10 @@ pub struct RuntimeSpec {
     pub ttl_seconds: Option<f64>,
     /// Start from this checkpoint's files.
     pub checkpoint: Option<CheckpointId>,
+    /// By name: `{command, args, env, cwd}` or `{url, headers, transport}`. They are stored apart, encrypted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub mcp_servers: Option<serde_json::Value>,
 }
 
 /// The settings that a migration can change. An absent one stays as it is.

@@ -4,6 +4,7 @@
 //! over a link, asks `policy` what to do about a fault, and has the `engine` do it.
 
 pub mod engine;
+mod errand;
 mod handle;
 mod ledger;
 mod link;

@@ -19,6 +19,7 @@ use crate::{
     idempotency::Turns,
     keys::Keys,
     ledger::StoreLedger,
+    mcp,
     runtimes::DefaultRuntime,
     secrets::Secrets,
     vault::Vault,
@@ -30,6 +31,7 @@ pub struct App {
     pub store: Arc<Store>,
     pub keys: Keys,
     pub vault: Vault,
+    pub mcp: mcp::Pool,
     pub secrets: Arc<Secrets>,
     pub runtimes: Manager,
     pub default_runtime: DefaultRuntime,
@@ -54,8 +56,13 @@ impl App {
         let conversations = Arc::new(Conversations::new(store.clone()));
         let vault = Vault::load(&config.data_dir, store.salt())?;
         let secrets = Arc::new(Secrets::load(&store, &vault).await?);
-        let ledger =
-            StoreLedger { store: store.clone(), conversations: conversations.clone(), secrets: secrets.clone() };
+        let (readied, ready_runtimes) = tokio::sync::mpsc::unbounded_channel();
+        let ledger = StoreLedger {
+            store: store.clone(),
+            conversations: conversations.clone(),
+            secrets: secrets.clone(),
+            readied,
+        };
         let settings = Settings {
             default_image: config.image.clone(),
             recovery: config.recovery,
@@ -71,6 +78,7 @@ impl App {
             checkpoints: Checkpoints::load(&store).await?,
             conversations,
             vault,
+            mcp: mcp::Pool::default(),
             secrets,
             flights: Flights::default(),
             creations: Turns::default(),
@@ -80,6 +88,7 @@ impl App {
             store,
             config,
         });
+        tokio::spawn(mcp::revive(app.clone(), ready_runtimes));
         actions::adopt_runtimes(&app).await?;
         Ok(app)
     }

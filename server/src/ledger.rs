@@ -23,6 +23,8 @@ pub struct StoreLedger {
     pub store: Arc<Store>,
     pub conversations: Arc<Conversations>,
     pub secrets: Arc<secrets::Secrets>,
+    /// Runtimes that have come back, whose MCP servers are to be started again.
+    pub readied: tokio::sync::mpsc::UnboundedSender<RuntimeId>,
 }
 
 #[async_trait]
@@ -37,6 +39,7 @@ impl Ledger for StoreLedger {
 
     async fn report(&self, runtime: RuntimeId, news: News) {
         if matches!(news, News::Ready) {
+            let _ = self.readied.send(runtime);
             return;
         }
         let query = ConversationQuery { runtime: Some(runtime), ..ConversationQuery::default() };

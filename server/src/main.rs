@@ -17,6 +17,7 @@ mod http;
 mod idempotency;
 mod keys;
 mod ledger;
+mod mcp;
 mod remote;
 mod runtimes;
 mod secrets;

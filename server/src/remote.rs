@@ -61,6 +61,12 @@ impl Remote {
         Ok(remote)
     }
 
+    /// For another library's error message.
+    pub fn left_out_of(&self, message: &str) -> String {
+        let query = self.url.split_once('?').map(|(_, query)| query).filter(|query| !query.is_empty());
+        message.replace(&self.url, "its URL").replace(query.unwrap_or(&self.url), "…")
+    }
+
     pub fn header_map(&self) -> HeaderMap {
         let header = |(name, value): (&String, &String)| {
             let mut value = HeaderValue::try_from(value.trim()).ok()?;

@@ -10,25 +10,34 @@ use lifeboat_runtime::{Blueprint, Origin, Runtime, engine::Owner};
 use lifeboat_store::Write;
 use parking_lot::Mutex;
 
-use crate::{app::App, checkpoints, idempotency};
+use crate::{actions::Target, app::App, checkpoints, idempotency, mcp, remote::Reach};
 
 /// Returns once the runtime can run an action. A repeat of `origin` returns the first request's runtime.
 pub async fn create(
     app: &Arc<App>,
-    spec: RuntimeSpec,
+    mut spec: RuntimeSpec,
     origin: Option<Origin>,
     owner: Option<ConversationId>,
 ) -> Result<Runtime> {
     spec.validate()?;
+    // Taken out, as the rest is stored in the clear. Only the server's key creates runtimes.
+    let servers = spec.mcp_servers.take().map(|config| mcp::Servers::parse("mcp_servers", &config, Reach::Network));
+    let servers = servers.transpose()?;
     let shared = app.clone();
     app.detached(async move {
         let app = shared;
+        let equip = async |runtime: Runtime| {
+            if let Some(servers) = &servers {
+                mcp::register_first(&app, &Target::runtime(runtime.clone()), servers).await?;
+            }
+            Ok(runtime)
+        };
         let mut _turn = None;
         if let Some(origin) = origin {
             _turn = Some(app.creations.take(origin.key).await);
             if let Some(first) = made_by(&app, origin) {
                 idempotency::check_same(first.record().origin.map(|first| first.fingerprint), Some(origin))?;
-                return Ok(first);
+                return equip(first).await;
             }
         }
         let fork_of = spec.checkpoint.map(|id| app.checkpoints.get(id)).transpose()?;
@@ -36,7 +45,7 @@ pub async fn create(
             Some(checkpoint) => checkpoints::inherit(spec, &checkpoint.spec),
             None => spec,
         };
-        app.runtimes.create(Blueprint { spec, fork_of, origin, owner }).await
+        equip(app.runtimes.create(Blueprint { spec, fork_of, origin, owner }).await?).await
     })
     .await
 }
@@ -58,6 +67,7 @@ pub async fn delete(app: &Arc<App>, id: RuntimeId) -> Result<()> {
             return Err(error);
         }
         app.secrets.forget(id, None);
+        app.mcp.close(id, None, |_| true);
         app.runtimes.purge(Owner::Runtime(id)).await;
         Ok(())
     })

@@ -101,6 +101,10 @@ impl Pipes {
         }
     }
 
+    pub fn is_broken(&self) -> bool {
+        self.slots.lock().is_none()
+    }
+
     /// Whether any pipe was used since the last call.
     pub fn take_used(&self) -> bool {
         self.used.swap(false, Ordering::Relaxed)

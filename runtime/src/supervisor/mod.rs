@@ -12,7 +12,10 @@ mod requests;
 mod serve;
 mod steps;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use lifeboat_protocol::{
@@ -24,6 +27,7 @@ use tokio::{
     sync::{mpsc, oneshot, watch},
     time::Instant,
 };
+use tokio_util::sync::DropGuard;
 
 use self::recover::Symptom;
 use crate::{
@@ -46,6 +50,9 @@ pub struct World {
 /// Taken at any time, even in the middle of a recovery.
 pub enum Command {
     Submit(Box<Submission>, oneshot::Sender<Observation>),
+    /// Dropping the guard cancels it.
+    BeginErrand(Box<Submission>, DropGuard, oneshot::Sender<Observation>),
+    EndErrand(Box<Observation>),
     Acknowledge(ActionId),
     Cancel(ActionId),
     CloseScope(Scope),
@@ -78,6 +85,12 @@ struct Waiter {
     notices_before: u64,
 }
 
+/// An action that the server carries out itself.
+struct Errand {
+    waiter: Waiter,
+    wanted: Option<DropGuard>,
+}
+
 pub struct Supervisor {
     world: Arc<World>,
     rules: Rules,
@@ -88,6 +101,7 @@ pub struct Supervisor {
     commands: mpsc::UnboundedReceiver<Command>,
     requests: VecDeque<Request>,
     pending: Pending<Waiter>,
+    errands: HashMap<ActionId, Errand>,
     ladder: Ladder,
     link: Option<Link>,
     /// Messages that wait for a link.
@@ -122,6 +136,7 @@ impl Supervisor {
             unsaved: false,
             commands,
             requests: VecDeque::new(),
+            errands: HashMap::new(),
             ladder: Ladder::default(),
             link: None,
             unsent: Vec::new(),
@@ -169,10 +184,19 @@ impl Supervisor {
 
     /// `sent_in` is the journal's epoch, for an action that an earlier server accepted.
     pub fn accept(&mut self, submission: Submission, sent_in: Option<String>, reply: oneshot::Sender<Observation>) {
-        let Submission { id, scope, action, joined, unseen } = submission;
+        let waiter = self.waiter(&submission, reply);
+        let Submission { id, scope, action, .. } = submission;
         let plan = self.world.settings.timeouts.plan(&action);
-        let waiter = Waiter { reply, scope, joined, unseen, notices_before: self.record.notices.count() };
         self.pending.accept(Start { id, attempt: 1, scope, action, plan }, sent_in, waiter);
+    }
+
+    fn waiter(&self, submission: &Submission, reply: oneshot::Sender<Observation>) -> Waiter {
+        let &Submission { scope, joined, unseen, .. } = submission;
+        Waiter { reply, scope, joined, unseen, notices_before: self.record.notices.count() }
+    }
+
+    fn has_actions(&self) -> bool {
+        !self.pending.is_empty() || !self.errands.is_empty()
     }
 
     /// Handles the next command or message. Safe to cancel.
@@ -213,6 +237,20 @@ impl Supervisor {
                 self.accept(*submission, None, reply);
                 self.listen_closely();
             }
+            Command::BeginErrand(submission, wanted, reply) => {
+                let errand = Errand { waiter: self.waiter(&submission, reply), wanted: Some(wanted) };
+                self.errands.insert(submission.id, errand);
+                self.listen_closely();
+            }
+            Command::EndErrand(observation) => {
+                if let Some(errand) = self.errands.remove(&observation.action_id) {
+                    if observation.status == Status::Completed {
+                        self.ladder.count_afresh();
+                    }
+                    self.deliver((errand.waiter, *observation));
+                }
+            }
+            Command::Cancel(id) if let Some(errand) = self.errands.get_mut(&id) => drop(errand.wanted.take()),
             Command::Acknowledge(id) => {
                 self.pending.acknowledge(id);
                 // Without a link there is no need: the next guest offers the outcome again, and is answered then.

@@ -204,7 +204,9 @@ impl Supervisor {
         if (cause, method) != (Cause::Requested, Method::Restart) {
             let max_attempts = self.rules.max_attempts;
             let attempt = RecoveryAttempt { cause, method, attempt, max_attempts, action_id: None };
-            let news = News::Recovery { attempt, under_way: self.pending.under_way() };
+            let mut under_way = self.pending.under_way();
+            under_way.extend(self.errands.iter().map(|(id, errand)| (errand.waiter.scope, *id)));
+            let news = News::Recovery { attempt, under_way };
             self.world.ledger.report(self.record.id, news).await;
         }
     }

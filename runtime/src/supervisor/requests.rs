@@ -28,7 +28,7 @@ impl Request {
 impl Supervisor {
     /// False if none was waiting, or there is no link to serve it with.
     pub(super) async fn serve_request(&mut self) -> bool {
-        let Some(link) = &self.link else { return false };
+        let Some(link) = self.link.as_ref().filter(|link| !link.pipes().is_broken()) else { return false };
         loop {
             match self.requests.pop_front() {
                 None => return false,
@@ -49,7 +49,7 @@ impl Supervisor {
 
     async fn drain(&mut self) {
         let drained = async {
-            while !self.pending.is_empty() && self.link.is_some() {
+            while self.has_actions() && self.link.is_some() {
                 self.attend().await;
             }
         };

@@ -89,7 +89,7 @@ impl Supervisor {
 
     /// Does what has fallen due. True if that paused or stopped the guest.
     async fn tend(&mut self) -> bool {
-        if !self.pending.is_empty() || self.link.as_ref().is_some_and(|link| link.pipes().take_used()) {
+        if self.has_actions() || self.link.as_ref().is_some_and(|link| link.pipes().take_used()) {
             self.last_active = Instant::now();
         }
         if self.unsaved {

@@ -6,7 +6,7 @@ use lifeboat_protocol::{ActionId, Result, RuntimeId};
 use lifeboat_runtime::{Record, Submission, Ticket};
 
 use super::{Intent, runtime_deleted, see_through};
-use crate::app::App;
+use crate::{app::App, mcp};
 
 pub async fn adopt_runtimes(app: &Arc<App>) -> Result<()> {
     let (mut flights, mut unfinished) = (Vec::new(), HashMap::<RuntimeId, Vec<(Submission, String)>>::new());
@@ -28,8 +28,11 @@ pub async fn adopt_runtimes(app: &Arc<App>) -> Result<()> {
         }
     }
     for record in app.store.runtimes::<Record>().await? {
-        let actions = unfinished.remove(&record.id).unwrap_or_default();
+        let (id, mut actions) = (record.id, unfinished.remove(&record.id).unwrap_or_default());
+        let calls: Vec<_> = actions.extract_if(.., |(submission, _)| mcp::serves(&submission.action)).collect();
         tickets.extend(app.runtimes.adopt(record, actions).into_iter().map(|ticket| (ticket.id(), Ok(ticket))));
+        let runtime = app.runtimes.get(id)?;
+        tickets.extend(calls.into_iter().map(|(call, _)| (call.id, Ok(mcp::take_over(app, &runtime, call)))));
     }
     for (pilot, conversation) in flights {
         let (shared, ticket) = (app.clone(), tickets.remove(&pilot.id).unwrap_or_else(|| Err(runtime_deleted())));

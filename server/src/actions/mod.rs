@@ -31,7 +31,7 @@ pub use self::{
 use crate::{
     app::App,
     conversation::Conversation,
-    idempotency, secrets,
+    idempotency, mcp, secrets,
     vault::{Sealed, Vault},
 };
 
@@ -173,7 +173,7 @@ enum Acceptance {
     Repeat(Arc<Observation>),
 }
 
-async fn accept(app: &App, id: ActionId, Call { target, action, origin, unseen }: Call) -> Result<Acceptance> {
+async fn accept(app: &Arc<App>, id: ActionId, Call { target, action, origin, unseen }: Call) -> Result<Acceptance> {
     let scope = target.scope();
     if origin.is_some()
         && let Some(first) = app.store.action(id).await?
@@ -215,7 +215,11 @@ async fn accept(app: &App, id: ActionId, Call { target, action, origin, unseen }
             change.commit().await?;
         }
     }
-    Ok(Acceptance::New(target.runtime.submit(intent.into_submission(&app.vault)?), notes))
+    let ticket = match intent.into_submission(&app.vault)? {
+        submission if mcp::serves(&submission.action) => mcp::submit(app, &target.runtime, submission),
+        submission => target.runtime.submit(submission),
+    };
+    Ok(Acceptance::New(ticket, notes))
 }
 
 /// From a stored intent to a stored outcome. An error in place of the ticket says why there is none.

@@ -6,6 +6,7 @@ mod conversations;
 mod files;
 mod health;
 mod log;
+mod mcp;
 mod page;
 mod runtimes;
 mod secrets;
@@ -57,6 +58,8 @@ pub fn router() -> Router<Arc<App>> {
         .routes(routes!(actions::run_in_conversation))
         .routes(routes!(actions::get_conversation_action, actions::cancel_conversation_action))
         .merge(dialect::router())
+        .routes(routes!(mcp::get_runtime_mcp_servers, mcp::put_runtime_mcp_servers))
+        .routes(routes!(mcp::get_conversation_mcp_servers, mcp::put_conversation_mcp_servers))
         .routes(routes!(secrets::set_runtime_secrets, secrets::list_runtime_secrets))
         .routes(routes!(secrets::set_conversation_secrets, secrets::list_conversation_secrets))
         .split_for_parts();

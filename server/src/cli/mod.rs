@@ -75,6 +75,8 @@ fn run() -> anyhow::Result<()> {
 fn start_logging(default: &str) -> anyhow::Result<()> {
     let directives = std::env::var("LIFEBOAT_LOG").unwrap_or_else(|_| default.to_owned());
     let filter = EnvFilter::try_new(directives).context("LIFEBOAT_LOG")?;
+    // It would log what MCP servers say, secrets included. Their failures are in the observations.
+    let filter = filter.add_directive("rmcp=off".parse()?);
     let colour = std::io::stderr().is_terminal();
     tracing_subscriber::fmt()
         .with_env_filter(filter)

@@ -72,6 +72,7 @@ pub async fn delete(app: &Arc<App>, conversation: Arc<Conversation>) -> Result<(
         let (app, scope) = (shared, Some(conversation.id));
         app.conversations.remove(&conversation).await?;
         app.secrets.forget(conversation.runtime_id, scope);
+        app.mcp.close(conversation.runtime_id, scope, |_| true);
         let Ok(runtime) = app.runtimes.get(conversation.runtime_id) else { return Ok(()) };
         if runtime.record().owner == scope {
             return runtimes::delete(&app, runtime.id()).await;

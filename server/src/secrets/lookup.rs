@@ -12,6 +12,7 @@ use super::{
 use crate::{
     actions::Target,
     app::App,
+    mcp,
     remote::{self, Remote, describe},
 };
 
@@ -20,7 +21,9 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Readies the secrets that `action` is to get, and returns a note for each that could not be looked up.
 pub async fn prepare(app: &App, target: &Target, action: &Action) -> Result<Vec<String>> {
-    if !matches!(action, Action::Run(_) | Action::Exec(_) | Action::Python(_) | Action::JobStart(_) | Action::Mcp(_)) {
+    if !matches!(action, Action::Run(_) | Action::Exec(_) | Action::Python(_) | Action::JobStart(_))
+        && !mcp::serves(action)
+    {
         return Ok(Vec::new());
     }
     let mut lookups = Vec::new();

@@ -36,12 +36,18 @@ impl Masker {
         true
     }
 
-    /// Masks every string but the keys of objects.
     pub fn mask_json(&self, value: &mut Value) -> bool {
         match value {
             Value::String(text) => self.mask(text),
             Value::Array(items) => self.mask_each(items),
-            Value::Object(fields) => self.mask_each(fields.values_mut()),
+            Value::Object(fields) => {
+                let mut hid = false;
+                for (mut name, mut value) in std::mem::take(fields) {
+                    hid |= self.mask(&mut name) | self.mask_json(&mut value);
+                    fields.insert(name, value);
+                }
+                hid
+            }
             Value::Null | Value::Bool(_) | Value::Number(_) => false,
         }
     }

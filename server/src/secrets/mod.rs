@@ -117,6 +117,11 @@ impl Secrets {
         names
     }
 
+    /// What the scope's commands get.
+    pub fn values(&self, runtime: RuntimeId, scope: Scope) -> message::Secrets {
+        [None, scope].into_iter().flat_map(|scope| values(&self.own(runtime, scope))).collect()
+    }
+
     /// Hides the values of all the runtime's scopes, as its guest does.
     pub fn masker(&self, runtime: RuntimeId) -> Masker {
         let mut runtimes = self.runtimes.lock();

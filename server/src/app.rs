@@ -16,6 +16,7 @@ use crate::{
     checkpoints::Checkpoints,
     config::{Config, EngineKind},
     conversation::Conversations,
+    dialect::v1::CommandNews,
     idempotency::Turns,
     keys::Keys,
     ledger::StoreLedger,
@@ -38,6 +39,7 @@ pub struct App {
     pub checkpoints: Checkpoints,
     pub conversations: Arc<Conversations>,
     pub flights: Flights,
+    pub command_news: CommandNews,
     /// Makes a repeated creating request wait for the first.
     pub creations: Turns,
     /// Work that a stopping server waits for.
@@ -81,6 +83,7 @@ impl App {
             mcp: mcp::Pool::default(),
             secrets,
             flights: Flights::default(),
+            command_news: CommandNews::default(),
             creations: Turns::default(),
             work: TaskTracker::new(),
             draining: CancellationToken::new(),

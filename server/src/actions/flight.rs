@@ -1,6 +1,6 @@
 //! The actions under way, and how any number of callers wait for one.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use lifeboat_protocol::{ActionId, Code, Error, Observation, Result, RuntimeId, Scope};
 use lifeboat_runtime::Origin;
@@ -48,6 +48,7 @@ pub struct Flights(Mutex<Airspace>);
 struct Airspace {
     by_id: HashMap<ActionId, Flight>,
     per_runtime: HashMap<RuntimeId, usize>,
+    last_landing: Option<Instant>,
 }
 
 impl Flights {
@@ -84,6 +85,12 @@ impl Flights {
         self.0.lock().by_id.values().filter(|flight| flight.scope == scope).map(|flight| flight.id).collect()
     }
 
+    /// Now, if an action is under way; `start` if there has been none.
+    pub fn idle_since(&self, start: Instant) -> Instant {
+        let airspace = self.0.lock();
+        if airspace.by_id.is_empty() { airspace.last_landing.unwrap_or(start) } else { Instant::now() }
+    }
+
     pub fn any_in(&self, scope: Scope) -> bool {
         !self.ids_in(scope).is_empty()
     }
@@ -100,6 +107,7 @@ impl Airspace {
 
     fn remove(&mut self, id: ActionId, runtime: RuntimeId) {
         self.by_id.remove(&id);
+        self.last_landing = Some(Instant::now());
         if let Some(count) = self.per_runtime.remove(&runtime).filter(|&count| count > 1) {
             self.per_runtime.insert(runtime, count - 1);
         }

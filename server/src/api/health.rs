@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use axum::{extract::State, http::request::Parts};
 use serde::Serialize;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use crate::{
     app::App,
+    dialect::v1::TOOLS,
     http::{Caller, Json, Reply},
 };
 
@@ -29,6 +31,24 @@ pub struct ServerInfo {
     engine: &'static str,
     /// Seconds.
     uptime: f64,
+    /// Seconds since an action was last under way, in any runtime.
+    idle_time: f64,
+    /// Of the server's own process, in bytes, where the system tells: `memory` and `io`.
+    #[schema(value_type = Object)]
+    resources: Value,
+    /// The tools that an agent may name.
+    usable_tools: Vec<&'static str>,
+    /// Under OpenHands' names.
+    capabilities: Vec<&'static str>,
+    docs: &'static str,
+}
+
+/// The numbers that a file of `/proc/self` has under these labels.
+fn own_figures(file: &str, unit: u64, fields: [(&str, &str); 2]) -> Option<Value> {
+    let text = std::fs::read_to_string(format!("/proc/self/{file}")).ok()?;
+    let figure =
+        |label| text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok());
+    fields.into_iter().map(|(name, label)| figure(label).map(|figure: u64| (name, figure * unit))).collect()
 }
 
 /// The server answers.
@@ -60,5 +80,13 @@ pub async fn server_info(State(app): State<Arc<App>>) -> Json<ServerInfo> {
         version: env!("CARGO_PKG_VERSION"),
         engine: app.runtimes.engine().name(),
         uptime: app.started.elapsed().as_secs_f64(),
+        idle_time: app.flights.idle_since(app.started).elapsed().as_secs_f64(),
+        resources: json!({
+            "memory": own_figures("status", 1024, [("rss", "VmRSS:"), ("vms", "VmSize:")]),
+            "io": own_figures("io", 1, [("read_bytes", "read_bytes:"), ("write_bytes", "write_bytes:")]),
+        }),
+        usable_tools: TOOLS.map(|(name, ..)| name).into(),
+        capabilities: vec!["conversation_runtime_routes_v1", "idempotent_conversation_create_v1", "tool_catalog_v1"],
+        docs: "/docs",
     })
 }

@@ -38,7 +38,7 @@ pub struct SentRequestId(pub HeaderValue);
 
 pub fn service(app: Arc<App>) -> Router {
     let routes = api::router()
-        .fallback(async |uri: Uri| Problem::from(Code::NotFound.because(format!("there is no route {}", uri.path()))))
+        .fallback(no_route)
         .method_not_allowed_fallback(async |method: Method, uri: Uri| {
             Problem::from(Code::MethodNotAllowed.because(format!("{} does not take {method}", uri.path())))
         })
@@ -58,6 +58,11 @@ fn note_request_id(mut request: Request) -> Request {
         request.extensions_mut().insert(SentRequestId(id));
     }
     request
+}
+
+async fn no_route(uri: Uri, caller: Reply<Caller>) -> Response {
+    let missing = || Problem::from(Code::NotFound.because(format!("there is no route {}", uri.path()))).into_response();
+    crate::dialect::v1::refusal(uri.path(), caller).unwrap_or_else(missing)
 }
 
 fn strip_prefix(mut request: Request) -> Request {

@@ -1,6 +1,9 @@
 //! The protocol of the OpenHands agent server (V1), as `openhands-sdk` 1.58.2 and its front-ends speak it.
 
-mod files;
+mod handshake;
+mod settings;
+mod unsupported;
+mod workspace;
 
 use axum::{
     http::StatusCode,
@@ -9,6 +12,7 @@ use axum::{
 use lifeboat_protocol::{Code, Error};
 use serde_json::{Value, json};
 
+pub use self::{settings::TOOLS, unsupported::refusal, workspace::CommandNews};
 use super::Routes;
 use crate::http::Json;
 
@@ -16,7 +20,7 @@ pub const TAG: &str = "openhands-v1";
 
 pub fn routes() -> Routes {
     let mut routes = Routes::tagged(TAG);
-    routes = routes.merge(files::routes());
+    routes = routes.merge(workspace::routes()).merge(settings::routes());
     routes.errors_as(error_response)
 }
 

@@ -1,0 +1,99 @@
+//! The git routes. Each is one run of `git.sh` in the sandbox.
+
+use std::collections::BTreeMap;
+
+use lifeboat_protocol::{Code, Result};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Item, Workspace, page_size};
+use crate::http::{Json, Path, Query, Reply};
+
+pub const SCRIPT: &str = include_str!("git.sh");
+/// A front-end compares the two versions in the browser.
+const DIFF_BYTES: usize = 1 << 20;
+const DEFAULT_COMMITS: usize = 50;
+const MAX_COMMITS: usize = 200;
+
+#[derive(Deserialize)]
+pub struct Question {
+    path: String,
+    #[serde(rename = "ref")]
+    base: Option<String>,
+    commit: Option<String>,
+    limit: Option<usize>,
+}
+
+/// Empty if absent. Git would take one that starts with a dash for an option.
+pub fn revision(text: Option<&str>) -> Result<&str> {
+    match text.unwrap_or_default() {
+        option if option.starts_with('-') => Err(Code::InvalidArgument.because(format!("`{option}` is not a git ref"))),
+        revision => Ok(revision),
+    }
+}
+
+fn hash(text: &str) -> Result<&str> {
+    match (4..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        true => Ok(text),
+        false => Err(Code::InvalidRequest.because(format!("`{text}` is not a commit's hash"))),
+    }
+}
+
+pub async fn changes(workspace: Workspace, Query(question): Query<Question>) -> Reply<Json<Vec<Value>>> {
+    let arguments = ["changes", &question.path, revision(question.base.as_deref())?];
+    Ok(Json(read_changes(&workspace.script(SCRIPT, &arguments).await?)))
+}
+
+pub async fn commit_changes(
+    workspace: Workspace,
+    Path(Item { item }): Path<Item<String>>,
+    Query(question): Query<Question>,
+) -> Reply<Json<Vec<Value>>> {
+    Ok(Json(read_changes(&workspace.script(SCRIPT, &["commit_changes", &question.path, hash(&item)?]).await?)))
+}
+
+pub async fn diff(workspace: Workspace, Query(question): Query<Question>) -> Reply<Json<Value>> {
+    if question.base.is_some() && question.commit.is_some() {
+        return Err(Code::InvalidArgument.because("give `ref` or `commit`, not both").into());
+    }
+    let commit = question.commit.as_deref().map(hash).transpose()?.unwrap_or_default();
+    let arguments = ["versions", &question.path, revision(question.base.as_deref())?, commit, &DIFF_BYTES.to_string()];
+    let found = workspace.script(SCRIPT, &arguments).await?;
+    // Line ends are evened out, so that they do not show as changes.
+    let mut versions = found.split_terminator('\0').map(|text| text.lines().collect::<Vec<_>>().join("\n"));
+    Ok(Json(json!({"original": versions.next(), "modified": versions.next()})))
+}
+
+pub async fn commits(workspace: Workspace, Query(question): Query<Question>) -> Reply<Json<Value>> {
+    let limit = page_size(question.limit, DEFAULT_COMMITS, MAX_COMMITS)?;
+    let log = workspace.script(SCRIPT, &["commits", &question.path, &(limit + 1).to_string()]).await?;
+    let fields: Vec<_> = log.split('\0').collect();
+    let (found, _) = fields.as_chunks();
+    let commits = found.iter().take(limit).map(|[sha, short_sha, subject, author, timestamp]| {
+        json!({"sha": sha, "short_sha": short_sha, "subject": subject, "author": author, "timestamp": timestamp})
+    });
+    Ok(Json(json!({"commits": commits.collect::<Vec<_>>(), "has_more": found.len() > limit})))
+}
+
+/// The script's sections, by path. A nested repository's own section stands in for its parent's view of it.
+fn read_changes(sections: &str) -> Vec<Value> {
+    let (mut fields, mut changes) = (sections.split_terminator('\0'), BTreeMap::<String, &str>::new());
+    while let Some(prefix) = fields.next() {
+        if let Some(folder) = prefix.strip_suffix('/') {
+            changes.retain(|path, _| path != folder && !path.starts_with(prefix));
+        }
+        let mut field = || fields.next().filter(|field| !field.is_empty());
+        changes.extend(std::iter::from_fn(&mut field).map(|path| (format!("{prefix}{path}"), "ADDED")));
+        while let Some(letter) = field()
+            && let Some(path) = field()
+        {
+            let status = match letter {
+                "A" => "ADDED",
+                "D" => "DELETED",
+                _ => "UPDATED",
+            };
+            changes.insert(format!("{prefix}{path}"), status);
+        }
+    }
+    changes.into_iter().map(|(path, status)| json!({"status": status, "path": path})).collect()
+}

@@ -23,7 +23,8 @@ const DEFAULT_EXCLUDES: &str = ".git/ node_modules/ .venv/ venv/ __pycache__/ .m
 const GIT_PRIVATE: [&str; 6] = ["config", "config.worktree", "credentials", ".git-credentials", "FETCH_HEAD", "logs"];
 /// The arguments after the folder are `find`'s test for what to leave out.
 const TAR: &str = r#"cd -P "$1" && root=./${PWD##*/} && cd .. && shift || exit
-find "$root" ! -samefile "$root" \( "$@" \) -prune -o -print0 | tar -czf - --null --no-recursion -T -"#;
+find "$root" ! -samefile "$root" \( "$@" \) -prune -o -print0 |
+    tar -czf - --null --no-recursion --transform 's,^\./,,S' -T -"#;
 
 #[derive(Deserialize)]
 pub struct Order {

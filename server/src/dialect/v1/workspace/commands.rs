@@ -5,7 +5,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::FutureExt;
 use jiff::Timestamp;
 use lifeboat_protocol::{Action, ActionId, Code, Observation, Result, Status, action::Exec};
 use lifeboat_runtime::Origin;
@@ -229,8 +228,10 @@ impl Workspace {
                 "kind": "BashCommand", "id": id, "timestamp": timestamp, "command": text, "cwd": cwd, "timeout": timeout,
             }));
         }
-        let mut flight = self.flight(command).await?;
-        let outcome = flight.as_mut().and_then(|flight| flight.accepted().now_or_never()).transpose()?.flatten();
+        let outcome = match self.flight(command).await? {
+            Some(mut flight) => flight.accepted().await?,
+            None => None,
+        };
         let (exit_code, stdout, stderr) = match &outcome {
             Some(outcome) => (exit_code(outcome), outcome.stdout.as_deref(), stderr(outcome, command.timeout())),
             None => (-1, None, "[This command's output is older than the server keeps.]\n".to_owned()),

@@ -10,6 +10,7 @@ mod ledger;
 mod link;
 mod manager;
 pub mod policy;
+mod pool;
 mod supervisor;
 
 pub use handle::{Runtime, Submission, Ticket};

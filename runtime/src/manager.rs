@@ -13,17 +13,22 @@ use tokio::{
     sync::{mpsc, oneshot},
     task::JoinHandle,
 };
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use uuid::Uuid;
 
 use crate::{
     Checkpoint, Ledger, Origin, Record, Runtime, Submission, Ticket,
     engine::{Engine, Owner},
+    link::Link,
     policy::{commands::Timeouts, ladder::Rules},
+    pool::Pool,
     supervisor::{Command, Supervisor, World},
 };
 
 const RESUBSCRIBE: Duration = Duration::from_secs(2);
+/// A container can be killed before its guest first answers. One that dies this often never will.
+const FIRST_STARTS: u32 = 3;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -44,6 +49,29 @@ pub struct Blueprint {
     pub owner: Option<ConversationId>,
 }
 
+impl Record {
+    pub(crate) fn new(Blueprint { spec, fork_of, origin, owner }: &Blueprint, default_image: &str) -> Self {
+        let image = fork_of.as_ref().map(|checkpoint| &checkpoint.image).or(spec.image.as_ref());
+        Self {
+            id: Uuid::now_v7().into(),
+            created_at: Timestamp::now(),
+            origin: *origin,
+            owner: *owner,
+            image: image.map_or(default_image, String::as_str).to_owned(),
+            spec: spec.clone(),
+            layout: Default::default(),
+            status: RuntimeStatus::Creating,
+            container: String::new(),
+            generation: 0,
+            life: String::new(),
+            epoch: String::new(),
+            saved_image: None,
+            unreported_losses: Vec::new(),
+            notices: Default::default(),
+        }
+    }
+}
+
 struct Entry {
     runtime: Runtime,
     /// `None` while it is being created.
@@ -52,13 +80,15 @@ struct Entry {
 
 pub struct Manager {
     world: Arc<World>,
-    /// Ids grow with time, so this is in the order of creation.
+    /// Ids grow with time, so this is in the order in which their first containers were made.
     entries: RwLock<BTreeMap<RuntimeId, Entry>>,
+    pool: Pool,
 }
 
 impl Manager {
     pub fn new(engine: Arc<dyn Engine>, ledger: Arc<dyn Ledger>, settings: Settings) -> Self {
-        Self { world: Arc::new(World { engine, ledger, settings }), entries: RwLock::default() }
+        let world = Arc::new(World { engine, ledger, settings });
+        Self { pool: Pool::new(world.clone()), world, entries: RwLock::default() }
     }
 
     pub fn engine(&self) -> &Arc<dyn Engine> {
@@ -76,43 +106,63 @@ impl Manager {
     }
 
     /// Returns once the runtime can run an action. Do not cancel it.
-    pub async fn create(&self, Blueprint { spec, fork_of, origin, owner }: Blueprint) -> Result<Runtime> {
-        spec.validate()?;
-        let settings = &self.world.settings;
-        let image = fork_of.as_ref().map(|checkpoint| &checkpoint.image).or(spec.image.as_ref());
-        let record = Record {
-            id: Uuid::now_v7().into(),
-            created_at: Timestamp::now(),
-            origin,
-            owner,
-            image: image.unwrap_or(&settings.default_image).clone(),
-            spec,
-            layout: Default::default(),
-            status: RuntimeStatus::Creating,
-            container: String::new(),
-            generation: 0,
-            life: String::new(),
-            epoch: String::new(),
-            saved_image: None,
-            unreported_losses: Vec::new(),
-            notices: Default::default(),
-        };
-        let (runtime, mut supervisor) = self.supervise(record);
-        {
-            let mut entries = self.entries.write();
-            if entries.len() >= settings.max_runtimes {
-                let full = format!("the server already has {} runtimes, its `runtimes.max`", entries.len());
-                return Err(Code::AtCapacity.because(full));
-            }
-            entries.insert(runtime.id, Entry { runtime: runtime.clone(), task: None });
-        }
-        if let Err(error) = supervisor.launch(fork_of.as_ref()).await {
+    pub async fn create(&self, blueprint: Blueprint) -> Result<Runtime> {
+        blueprint.spec.validate()?;
+        let mut starts = 0;
+        loop {
+            let (runtime, mut supervisor, spare_link) = self.admit(&blueprint)?;
+            let is_spare = spare_link.is_some();
+            let launched = match spare_link {
+                Some(link) => supervisor.move_in(link).await,
+                None => supervisor.launch(blueprint.fork_of.as_ref()).await,
+            };
+            let Err(error) = launched else {
+                self.set_going(&runtime, supervisor);
+                return Ok(runtime);
+            };
             self.entries.write().remove(&runtime.id);
+            let container_died = matches!(error.code, Code::RuntimeDisconnected | Code::Conflict | Code::NotFound);
+            if is_spare && container_died {
+                self.pool.discard(runtime.id);
+                continue;
+            }
             self.purge(Owner::Runtime(runtime.id)).await;
-            return Err(error);
+            starts += 1;
+            if !container_died || starts == FIRST_STARTS {
+                return Err(error);
+            }
         }
-        self.set_going(&runtime, supervisor);
-        Ok(runtime)
+    }
+
+    /// Lists a runtime as being created. The link is that of a spare from the pool.
+    fn admit(&self, blueprint: &Blueprint) -> Result<(Runtime, Box<Supervisor>, Option<Link>)> {
+        let settings = &self.world.settings;
+        // Held while a spare changes hands, so that it never passes for an orphan.
+        let mut entries = self.entries.write();
+        if entries.len() >= settings.max_runtimes {
+            let full = format!("the server already has {} runtimes, its `runtimes.max`", entries.len());
+            return Err(Code::AtCapacity.because(full));
+        }
+        let mut record = Record::new(blueprint, &settings.default_image);
+        let link = self.pool.take(&blueprint.spec).map(|spare| {
+            (record.id, record.layout, record.container) = (spare.id, spare.layout, spare.container);
+            spare.link
+        });
+        let (runtime, supervisor) = self.supervise(record);
+        entries.insert(runtime.id, Entry { runtime: runtime.clone(), task: None });
+        Ok((runtime, supervisor, link))
+    }
+
+    /// Keeps `size` containers of the default image started until `stop`, then removes them. They count against no limit.
+    pub async fn keep_pool(&self, size: usize, stop: &CancellationToken) {
+        if size > 0 {
+            self.pool.keep(size, stop).await;
+        }
+    }
+
+    /// How many containers of the pool are ready.
+    pub fn spares(&self) -> usize {
+        self.pool.ready()
     }
 
     /// Takes over a stored runtime, with the actions that were accepted, each with the epoch of its intent. They must
@@ -143,16 +193,14 @@ impl Manager {
 
     /// What cannot be removed now is an orphan, for `collect_orphans`.
     pub async fn purge(&self, owner: Owner) {
-        if let Err(error) = self.world.engine.remove(owner).await {
-            tracing::warn!(%error, ?owner, "left containers or volumes to be collected later");
-        }
+        self.world.purge(owner).await;
     }
 
     /// Removes what this instance has in the engine that belongs to no runtime and no checkpoint.
     pub async fn collect_orphans(&self, is_checkpoint: impl Fn(CheckpointId) -> bool) -> Result<()> {
         for owner in self.world.engine.owners().await? {
             let known = match owner {
-                Owner::Runtime(id) => self.entries.read().contains_key(&id),
+                Owner::Runtime(id) => self.pool.holds(id) || self.entries.read().contains_key(&id),
                 Owner::Checkpoint(id) => is_checkpoint(id),
             };
             if !known {

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
+use anyhow::Context;
 use lifeboat_protocol::{Code, Result};
 use lifeboat_runtime::{
     Manager, Settings,
@@ -55,6 +56,9 @@ impl App {
     pub async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
         config.make_data_dir()?;
         let store = Arc::new(Store::open(&config.data_dir).await?);
+        // The store's lock is held, so whatever is there is a dead server's.
+        let _ = std::fs::remove_dir_all(config.spool_dir());
+        std::fs::create_dir_all(config.spool_dir()).context("cannot make `spool` in the data directory")?;
         let conversations = Arc::new(Conversations::new(store.clone()));
         let vault = Vault::load(&config.data_dir, store.salt())?;
         let secrets = Arc::new(Secrets::load(&store, &vault).await?);

@@ -58,6 +58,9 @@ impl Sandbox {
     pub fn configure(&mut self, hello: Hello) {
         self.user = hello.user.as_deref().filter(|spec| !spec.is_empty()).map_or_else(|| Ok(User::own()), User::find);
         self.working_dir = hello.working_dir.into();
+        if self.env.get("PATH") != hello.env.get("PATH") {
+            self.doubt_shell();
+        }
         self.env = hello.env;
         self.secrets.clear();
         for (scope, secrets) in hello.secrets {

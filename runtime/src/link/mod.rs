@@ -92,6 +92,10 @@ impl Link {
         self.messages.recv().await
     }
 
+    pub fn is_broken(&self) -> bool {
+        self.messages.is_closed()
+    }
+
     /// Grows whenever bytes arrive, so that a guest in the middle of a long frame counts as alive.
     pub fn heard(&self) -> u64 {
         self.heard.load(Ordering::Relaxed)

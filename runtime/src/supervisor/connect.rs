@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use lifeboat_protocol::{
     Code, Result,
-    message::{FromGuest, Hello, VERSION, Welcome},
+    message::{FromGuest, Hello, ToGuest, VERSION, Welcome},
 };
 use tokio::time::{sleep, timeout};
 
@@ -28,6 +28,12 @@ pub struct Greeted {
     pub welcome: Welcome,
 }
 
+impl Greeted {
+    pub fn healthy(self) -> Result<Self> {
+        self.welcome.fault.clone().map_or(Ok(self), Err)
+    }
+}
+
 /// Waits for as long as the guest may merely be slow.
 pub async fn patiently(world: &Arc<World>, record: &Record) -> Result<Greeted> {
     tokio::select! {
@@ -40,6 +46,12 @@ pub async fn patiently(world: &Arc<World>, record: &Record) -> Result<Greeted> {
 pub async fn promptly(world: &Arc<World>, record: &Record) -> Result<Greeted> {
     let connection = world.engine.attach(&record.container).await?;
     timeout(PROMPTLY, greet(world, record, connection)).await.map_err(|_| no_answer())?
+}
+
+/// Over a link on which nothing has happened since the first greeting.
+pub async fn again(world: &World, record: &Record, link: Link) -> Result<Greeted> {
+    link.send(&ToGuest::Hello(hello(world, record).await?));
+    timeout(PROMPTLY, welcome(link)).await.map_err(|_| no_answer())?
 }
 
 pub async fn fallback(world: &Arc<World>, record: &Record) -> Result<Greeted> {
@@ -68,7 +80,13 @@ async fn primary(world: &Arc<World>, record: &Record) -> Result<Greeted> {
 }
 
 async fn greet(world: &Arc<World>, record: &Record, connection: Connection) -> Result<Greeted> {
-    let hello = Hello {
+    let (ledger, runtime) = (world.ledger.clone(), record.id);
+    let on_live = move |scope, live| ledger.live(runtime, scope, live);
+    welcome(Link::open(connection, hello(world, record).await?, on_live)).await
+}
+
+async fn hello(world: &World, record: &Record) -> Result<Hello> {
+    Ok(Hello {
         version: VERSION,
         nonce: rand::random(),
         working_dir: record.layout.working_dir.clone(),
@@ -76,9 +94,10 @@ async fn greet(world: &Arc<World>, record: &Record, connection: Connection) -> R
         env: record.spec.env.clone(),
         new_paths: record.layout.new_paths.clone(),
         secrets: world.ledger.secrets(record.id).await?,
-    };
-    let (ledger, runtime) = (world.ledger.clone(), record.id);
-    let mut link = Link::open(connection, hello, move |scope, live| ledger.live(runtime, scope, live));
+    })
+}
+
+async fn welcome(mut link: Link) -> Result<Greeted> {
     match link.receive().await {
         Some(FromGuest::Welcome(welcome)) if welcome.version == VERSION => Ok(Greeted { link, welcome }),
         Some(_) => Err(Code::RuntimeDisconnected.because("the guest speaks another version of the protocol")),

@@ -32,7 +32,7 @@ use tokio_util::sync::DropGuard;
 use self::recover::Symptom;
 use crate::{
     Checkpoint, Ledger, Record, Settings, Submission,
-    engine::Engine,
+    engine::{Engine, Owner},
     link::{Link, pipe::Pipes},
     policy::{
         ladder::{Ladder, Rules},
@@ -45,6 +45,14 @@ pub struct World {
     pub engine: Arc<dyn Engine>,
     pub ledger: Arc<dyn Ledger>,
     pub settings: Settings,
+}
+
+impl World {
+    pub async fn purge(&self, owner: Owner) {
+        if let Err(error) = self.engine.remove(owner).await {
+            tracing::warn!(%error, ?owner, "left containers or volumes to be collected later");
+        }
+    }
 }
 
 /// Taken at any time, even in the middle of a recovery.

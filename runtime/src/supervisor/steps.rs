@@ -2,10 +2,16 @@
 
 use lifeboat_protocol::{Result, observation::Loss};
 
-use super::{Supervisor, connect, is_outage};
+use super::{
+    Supervisor,
+    connect::{self, Greeted},
+    is_outage,
+};
 use crate::{
     Checkpoint,
     engine::{ContainerState, Order},
+    link::Link,
+    pool::Spare,
 };
 
 /// Where the files outside the kept paths came from.
@@ -19,6 +25,23 @@ pub enum Files {
 impl Supervisor {
     /// Makes the runtime's first container. Nothing is retried, and nothing is stored until it works.
     pub async fn launch(&mut self, fork_of: Option<&Checkpoint>) -> Result<()> {
+        let greeted = self.start_first(fork_of).await?;
+        self.establish(greeted).await
+    }
+
+    /// In place of `launch`, for a record that names a spare's container. The greeting hands the guest this runtime's
+    /// `env`, and proves that it lives.
+    pub async fn move_in(&mut self, link: Link) -> Result<()> {
+        let greeted = connect::again(&self.world, &self.record, link).await?;
+        self.establish(greeted).await
+    }
+
+    pub async fn into_spare(mut self) -> Result<Spare> {
+        let link = self.start_first(None).await?.healthy()?.link;
+        Ok(Spare { id: self.record.id, layout: self.record.layout, container: self.record.container, link })
+    }
+
+    async fn start_first(&mut self, fork_of: Option<&Checkpoint>) -> Result<Greeted> {
         let (engine, record) = (&self.world.engine, &self.record);
         self.record.layout = match fork_of {
             Some(checkpoint) => engine.fork(record.id, checkpoint.id, &checkpoint.layout, &record.spec).await?,
@@ -26,10 +49,11 @@ impl Supervisor {
         };
         self.record.container = engine.create(self.order(&self.record.layout.image, true)).await?.container;
         engine.start(&self.record.container).await?;
-        let greeted = connect::patiently(&self.world, &self.record).await?;
-        if let Some(fault) = greeted.welcome.fault {
-            return Err(fault);
-        }
+        connect::patiently(&self.world, &self.record).await
+    }
+
+    async fn establish(&mut self, greeted: Greeted) -> Result<()> {
+        let greeted = greeted.healthy()?;
         self.adopt_guest(&greeted);
         self.world.ledger.save(&self.record).await?;
         self.link_up(greeted);

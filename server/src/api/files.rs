@@ -29,7 +29,7 @@ pub struct Mode {
 #[derive(ToSchema)]
 #[schema(value_type = String, format = Binary)]
 #[expect(dead_code, reason = "only describes a body")]
-struct Binary(Vec<u8>);
+pub struct Binary(Vec<u8>);
 
 impl Mode {
     fn bits(&self) -> Result<Option<u32>> {

@@ -5,6 +5,7 @@ mod checkpoints;
 mod conversations;
 mod files;
 mod health;
+mod images;
 mod log;
 mod mcp;
 mod page;
@@ -44,6 +45,7 @@ pub fn router() -> Router<Arc<App>> {
         .routes(routes!(runtimes::create_runtime, runtimes::list_runtimes, runtimes::delete_runtimes))
         .routes(routes!(runtimes::get_runtime, runtimes::delete_runtime))
         .routes(routes!(runtimes::migrate_runtime))
+        .routes(routes!(runtimes::get_pool))
         .routes(routes!(actions::run_in_addressed_runtime))
         .routes(routes!(actions::run_in_runtime))
         .routes(routes!(actions::get_runtime_action, actions::cancel_runtime_action))
@@ -52,6 +54,8 @@ pub fn router() -> Router<Arc<App>> {
         .routes(routes!(checkpoints::take_checkpoint))
         .routes(routes!(checkpoints::list_checkpoints))
         .routes(routes!(checkpoints::get_checkpoint, checkpoints::delete_checkpoint))
+        .routes(routes!(images::build_image, images::get_image))
+        .routes(routes!(images::pull_image))
         .routes(routes!(conversations::create_conversation, conversations::list_conversations))
         .routes(routes!(conversations::get_conversation, conversations::delete_conversation))
         .routes(routes!(log::read_log))

@@ -136,6 +136,21 @@ pub async fn delete_runtimes(caller: Caller, Query(filter): Query<LabelQuery>) -
     Ok(Json(Deleted { deleted }))
 }
 
+#[derive(Serialize, ToSchema)]
+pub struct PoolInfo {
+    /// The setting `[pool] size`.
+    size: usize,
+    /// Containers that are started, and wait to be taken.
+    ready: usize,
+}
+
+/// Get the state of the warm pool
+#[utoipa::path(get, path = "/api/pool", tag = "runtimes", responses((status = OK, body = PoolInfo)))]
+pub async fn get_pool(caller: Caller) -> Reply<Json<PoolInfo>> {
+    caller.require_server_key()?;
+    Ok(Json(PoolInfo { size: caller.app.config.pool.size, ready: caller.app.runtimes.spares() }))
+}
+
 /// Get a runtime
 #[utoipa::path(get, path = "/api/runtimes/{id}", tag = "runtimes", params(("id" = RuntimeId, Path)),
     responses((status = OK, body = RuntimeInfo)))]

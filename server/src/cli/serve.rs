@@ -72,6 +72,8 @@ pub async fn run(app: Arc<App>, listener: TcpListener, stop: impl Future<Output 
     let server = axum::serve(listener, http::service(app.clone()));
     let mut server = tokio::spawn(server.with_graceful_shutdown(app.draining.clone().cancelled_owned()).into_future());
     let housekeeping = tokio::spawn(housekeeping::run(app.clone()));
+    let shared = app.clone();
+    app.work.spawn(async move { shared.runtimes.keep_pool(shared.config.pool.size, &shared.draining).await });
     stop.await;
     tracing::info!("stopping; containers are left running");
     housekeeping.abort();

@@ -32,6 +32,7 @@ pub struct Config {
     pub timeouts: Timeouts,
     pub provider_recovery: lifeboat_provider::Settings,
     pub runtimes: Runtimes,
+    pub pool: Pool,
     pub store: StoreSettings,
 }
 
@@ -51,6 +52,13 @@ pub struct Runtimes {
     pub idle_seconds: Option<f64>,
     /// Between looks for orphans and for what is past its retention.
     pub sweep_seconds: f64,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pool {
+    /// Containers of the default image that are kept started.
+    pub size: usize,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -79,6 +87,7 @@ impl Default for Config {
             timeouts: Timeouts::default(),
             provider_recovery: Default::default(),
             runtimes: Runtimes::default(),
+            pool: Pool::default(),
             store: StoreSettings::default(),
         }
     }
@@ -105,6 +114,7 @@ impl Config {
         self.timeouts.validate().map_err(|fault| anyhow!("[timeouts] {fault}"))?;
         self.provider_recovery.resolve().map_err(|fault| anyhow!("[provider_recovery] {fault}"))?;
         ensure!(self.runtimes.max > 0, "[runtimes] max must be at least 1");
+        ensure!(self.pool.size <= self.runtimes.max, "[pool] size must be at most [runtimes] max");
         ensure!((0.0..=3600.0).contains(&self.drain_seconds), "drain_seconds must be from 0 to 3600");
         ensure!(!self.image.trim().is_empty(), "image is empty");
         for (key, value, most) in [
@@ -122,6 +132,11 @@ impl Config {
             bail!("database_url: this release stores only in SQLite, in the data directory");
         }
         Ok(())
+    }
+
+    /// For uploads that wait on disk. It is emptied at each start.
+    pub fn spool_dir(&self) -> PathBuf {
+        self.data_dir.join("spool")
     }
 
     /// Only its owner can enter a new one: it holds the key and every conversation.

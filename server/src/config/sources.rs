@@ -11,7 +11,7 @@ use super::Config;
 const FLAT_KEYS: &[&str] =
     &["host", "port", "data_dir", "image", "engine", "database_url", "public_url", "guest_binary", "drain_seconds"];
 /// Each key in one is also the variable `LIFEBOAT_<TABLE>_<KEY>`.
-const TABLES: &[&str] = &["recovery", "timeouts", "provider_recovery", "runtimes", "store"];
+const TABLES: &[&str] = &["recovery", "timeouts", "provider_recovery", "runtimes", "pool", "store"];
 /// OpenHands' variables. Ours beat them.
 const OLDER_VARIABLES: &[(&str, &str)] = &[
     ("SANDBOX_RUNTIME_CONTAINER_IMAGE", "image"),

@@ -52,11 +52,11 @@ impl From<Error> for Problem {
     }
 }
 
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        let (code, meaning) = (self.error.code, self.error.code.meaning());
-        let body = ProblemBody {
-            code,
+impl Problem {
+    pub fn body(&self) -> ProblemBody<'_> {
+        let meaning = self.error.code.meaning();
+        ProblemBody {
+            code: self.error.code,
             status: meaning.http_status,
             title: meaning.message,
             detail: &self.error.detail,
@@ -64,8 +64,14 @@ impl IntoResponse for Problem {
             retryable: meaning.retryable,
             action_id: self.action_id,
             observation: self.observation.as_deref(),
-        };
-        let status = StatusCode::from_u16(meaning.http_status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let (code, body) = (self.error.code, self.body());
+        let status = StatusCode::from_u16(body.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let mut response = (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(body)).into_response();
         let advice = match code {
             Code::AtCapacity => Some((header::RETRY_AFTER, RETRY_AFTER_SECONDS)),

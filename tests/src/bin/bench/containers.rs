@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use lifeboat_tests::{
-    Result, TestServer,
+    Result, TestServer, Value,
     docker::{DEBIAN, Sweeper, docker},
     json,
 };
@@ -13,25 +13,28 @@ use crate::{
     row::{Row, Target},
 };
 
-const ROUNDS: usize = 15;
+pub const ROUNDS: usize = 15;
 
 /// The container is removed off the clock.
-async fn docker_run() -> Result<Duration> {
+pub async fn docker_run() -> Result<Duration> {
     let sweeper = Sweeper::unique();
     timed(async { check(&docker(&["run", "--label", &sweeper.label, DEBIAN, "bash", "-c", ECHO]).await?) }).await
 }
 
+/// The runtime is deleted off the clock.
+pub async fn create_and_run(server: &TestServer, spec: Value, command: &str) -> Result<Duration> {
+    let started = Instant::now();
+    let sandbox = server.runtime(spec).await?;
+    check(&sandbox.sh(command).await?)?;
+    let elapsed = started.elapsed();
+    server.delete(&sandbox.path).await?.ok()?;
+    Ok(elapsed)
+}
+
 pub async fn create() -> Result<Vec<Row>> {
     let server = TestServer::docker().start().await?;
-    let [ours, engine] = medians(ROUNDS, async || {
-        let started = Instant::now();
-        let sandbox = server.runtime(json!({})).await?;
-        echo(&sandbox).await?;
-        let ours = started.elapsed();
-        server.delete(&sandbox.path).await?.ok()?;
-        Ok([ours, docker_run().await?])
-    })
-    .await?;
+    let [ours, engine] =
+        medians(ROUNDS, async || Ok([create_and_run(&server, json!({}), ECHO).await?, docker_run().await?])).await?;
     Ok(vec![Row::new("Create a runtime and run a command", Target::Within(1.3), ours).beside("`docker run`", engine)])
 }
 

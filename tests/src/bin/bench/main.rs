@@ -8,6 +8,7 @@ mod measure;
 mod memory;
 mod peer;
 mod row;
+mod starts;
 
 use clap::{Parser, builder::PossibleValuesParser};
 use futures::future::LocalBoxFuture;
@@ -22,6 +23,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("exec", || Box::pin(actions::exec())),
     ("python", || Box::pin(actions::python())),
     ("create", || Box::pin(containers::create())),
+    ("pool", || Box::pin(starts::pool())),
+    ("fork", || Box::pin(starts::fork())),
     ("restart", || Box::pin(containers::restart())),
     ("migrate", || Box::pin(containers::migrate())),
     ("idle", || Box::pin(memory::idle())),

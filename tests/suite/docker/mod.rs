@@ -1,9 +1,13 @@
 //! Tests that need real containers. They start their servers with `TestServer::docker`, which has no fallback.
 
+mod builds;
 mod chaos;
 mod engine_faults;
+mod forks;
+mod harnesses;
 mod images;
 mod ladder;
 mod packaging;
+mod pool;
 mod replay;
 mod sabotage;

@@ -105,6 +105,13 @@ codes! {
     EngineRefused "engine_refused" Person 422 false "The container engine refused the request." "See the details for the engine's own words.";
     EngineUnavailable "engine_unavailable" Person 503 true "The container engine cannot be reached." "Start it, or check `DOCKER_HOST`. Accepted actions stay pending.";
     RuntimeDisconnected "runtime_disconnected" Person 503 true "The container was lost, and recovery is off or exhausted." "See the log for the cause. The next action starts afresh.";
+    ModelAuth "model_auth" Person 502 false "The model provider refused the key." "Replace the key with `switch_llm`, then run again.";
+    ModelQuota "model_quota" Person 502 false "The model provider's credit or budget is spent." "Add credit or switch the model, then run again.";
+    ModelRefused "model_refused" Person 502 false "The model provider refused the request." "See the details for the provider's own words.";
+    ModelContextFull "model_context_full" Person 502 false "The conversation does not fit the model, and cannot be condensed further." "Switch to a model with a larger context, or start another conversation.";
+    ModelUnavailable "model_unavailable" Person 503 true "The model provider is limited or down, and waiting is off or exhausted." "Run again later, or switch the model.";
+    MaxIterations "max_iterations" Person 409 true "The run has taken as many steps as it may." "Run again to go on.";
+    MaxBudget "max_budget" Person 409 false "The agent has spent as much as it may." "A new run has a new `max_budget_per_run`; `max_budget_per_task` is final.";
     StoreFailed "store_failed" Person 503 true "The server could not write or read its store." "Check the disk of the data directory. Nothing unrecorded was run.";
     WrongSecretKey "wrong_secret_key" Person 409 false "A stored secret was encrypted with another key." "Start the server with the earlier `LIFEBOAT_SECRET_KEY`, or set the secret again.";
     ShuttingDown "shutting_down" Person 503 true "The server is stopping." "Send the request again with the same `Idempotency-Key`.";

@@ -6,8 +6,10 @@ use utoipa::ToSchema;
 
 use crate::{
     Action, ActionId, CheckpointId, Code, Error, Observation,
+    agent::{Briefing, Condensation, ModelReply, Spend, ToolResult, UserMessage},
     observation::{Cause, Method},
     provider::FailureClass,
+    state::ExecutionStatus,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -25,13 +27,21 @@ pub struct Event {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum EventBody {
     /// An action was accepted.
-    Action { action_id: ActionId, action: Box<Action> },
+    Action {
+        action_id: ActionId,
+        action: Box<Action>,
+    },
     /// Its one outcome.
-    Observation { action_id: ActionId, observation: Box<Observation> },
+    Observation {
+        action_id: ActionId,
+        observation: Box<Observation>,
+    },
     /// An attempt to bring the container back has started.
     Recovery(RecoveryAttempt),
     /// A checkpoint was taken: by a caller, or with no id after a package install.
-    Checkpoint { checkpoint_id: Option<CheckpointId> },
+    Checkpoint {
+        checkpoint_id: Option<CheckpointId>,
+    },
     /// The conversation stopped on something that only a person can mend.
     Error(Fatal),
     /// A model provider failed, and the wait for it starts.
@@ -40,6 +50,30 @@ pub enum EventBody {
     RuntimeRecoveryInjected(ProviderRetry),
     /// The provider failed again, and the budget of attempts is spent.
     RuntimeRecoveryExhausted(ProviderRetry),
+    /// What the agent's model is told first, and the tools that it is offered. A later one replaces it.
+    SystemPrompt(Briefing),
+    /// A person's message to the agent.
+    Message(UserMessage),
+    ModelReply(ModelReply),
+    /// The one result of a call in a `model_reply`.
+    ToolResult(ToolResult),
+    /// A part of the model's history was replaced by a summary. The log keeps all of it.
+    Condensation(Condensation),
+    /// What one call to a model cost.
+    Usage(Spend),
+    /// The `execution_status` of a conversation with an agent changed.
+    Status {
+        execution_status: ExecutionStatus,
+    },
+    /// A person paused the agent.
+    Pause,
+    /// A person stopped the agent, and what it was doing.
+    Interrupt,
+    /// A setting of the conversation was changed.
+    Setting {
+        name: String,
+        value: serde_json::Value,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -77,6 +111,9 @@ pub struct Fatal {
     pub message: String,
     pub detail: String,
     pub retryable: bool,
+    /// Where a model provider failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<FailureClass>,
 }
 
 impl From<&Error> for Fatal {
@@ -87,6 +124,7 @@ impl From<&Error> for Fatal {
             message: meaning.message.to_owned(),
             detail: error.detail.clone(),
             retryable: meaning.retryable,
+            class: None,
         }
     }
 }

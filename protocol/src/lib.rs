@@ -1,6 +1,8 @@
 //! The words that clients, the server and the guest share. No I/O.
 
 pub mod action;
+#[cfg(feature = "server")]
+pub mod agent;
 pub mod error;
 #[cfg(feature = "server")]
 pub mod event;

@@ -136,6 +136,9 @@ pub struct Start {
 /// The server's policy for one action, decided beforehand so that the guest can follow it with no server attached.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
+    /// The scope's own working directory, where it is not the runtime's. Made if it is missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub working_dir: Option<String>,
     /// Seconds between progress reports; 0 for none.
     pub progress_seconds: f64,
     /// For a `run` with no `timeout`, in seconds. At the end of one, a command that still works gets the next; one

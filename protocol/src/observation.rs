@@ -253,6 +253,14 @@ pub enum Live {
         deadline_seconds: Option<f64>,
         latest_output: String,
     },
+    /// The next piece of the agent's reply, where `llm.stream` is set.
+    ReplyDelta {
+        text: String,
+        reasoning: String,
+        /// The call is being made again, so the earlier pieces are void.
+        #[serde(default, skip_serializing_if = "is_default")]
+        restart: bool,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -33,6 +33,8 @@ pub struct Submission {
     pub joined: Timestamp,
     /// No model reads this action's outcome, so it does not use up the scope's recovery notices.
     pub unseen: bool,
+    /// Where the scope's shells start and its relative paths begin, if not in the runtime's working directory.
+    pub working_dir: Option<String>,
 }
 
 /// The claim to an action's outcome. Store the outcome, then call [`Runtime::acknowledge`].

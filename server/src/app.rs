@@ -14,6 +14,7 @@ use tracing::Instrument;
 
 use crate::{
     actions::{self, Flights},
+    agent::{self, Agents},
     checkpoints::Checkpoints,
     config::{Config, EngineKind},
     conversation::Conversations,
@@ -39,6 +40,7 @@ pub struct App {
     pub default_runtime: DefaultRuntime,
     pub checkpoints: Checkpoints,
     pub conversations: Arc<Conversations>,
+    pub agents: Agents,
     pub flights: Flights,
     pub command_news: CommandNews,
     /// Makes a repeated creating request wait for the first.
@@ -86,6 +88,7 @@ impl App {
             vault,
             mcp: mcp::Pool::default(),
             secrets,
+            agents: Agents::new(&config.provider_recovery)?,
             flights: Flights::default(),
             command_news: CommandNews::default(),
             creations: Turns::default(),
@@ -97,6 +100,7 @@ impl App {
         });
         tokio::spawn(mcp::revive(app.clone(), ready_runtimes));
         actions::adopt_runtimes(&app).await?;
+        agent::resume_runs(&app).await?;
         Ok(app)
     }
 

@@ -55,8 +55,10 @@ async fn sweep_store(app: &Arc<App>) -> Result<()> {
         let before = now - Duration::from_secs_f64(days * 86_400.0);
         let old = ConversationQuery { quiet_since: Some(before), limit: Some(RETENTION_BATCH), ..Default::default() };
         for id in app.store.conversations(&old).await? {
-            if !app.flights.any_in(Some(id)) {
-                conversation::delete(app, app.conversations.get(id).await?).await?;
+            let old = app.conversations.get(id).await?;
+            // A run can wait for its provider for longer than that.
+            if !app.flights.any_in(Some(id)) && !old.control.is_active() {
+                conversation::delete(app, old).await?;
             }
         }
         app.store.commit(vec![Write::ExpireActions { before }]).await?;

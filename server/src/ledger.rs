@@ -79,7 +79,8 @@ impl StoreLedger {
             }
             News::GaveUp(error) => {
                 change.log(EventBody::Error(error.into()))?;
-                if matches!(change.state.execution_status, ExecutionStatus::Idle | ExecutionStatus::Running) {
+                // An agent's run ends itself, when one of its own calls meets the error.
+                if change.state.agent.is_none() {
                     change.state.execution_status = ExecutionStatus::Error;
                 }
             }

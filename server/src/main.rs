@@ -4,6 +4,7 @@
 //! `conversation`). Services write to the store, and hand work to a runtime's supervisor.
 
 mod actions;
+mod agent;
 mod api;
 mod app;
 mod checkpoints;

@@ -4,6 +4,7 @@
 
 pub mod api;
 pub mod docker;
+pub mod model;
 pub mod proxy;
 pub mod pytest;
 pub mod sandbox;

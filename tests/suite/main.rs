@@ -3,6 +3,7 @@
 //! A test that needs Docker has `docker` in its path, so that `tests/run` can leave it out and name it.
 
 mod actions;
+mod agent;
 mod bad_input;
 mod cases;
 mod docker;

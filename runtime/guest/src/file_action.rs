@@ -63,7 +63,8 @@ impl FileAction {
 
     pub fn start(start: &Start, cx: &Context) -> Result<Self> {
         let user = cx.sandbox.user(named_user(&start.action).flatten())?;
-        let context = files_context(&user, cx);
+        let working_dir = cx.sandbox.working_dir_of(start.scope).to_owned();
+        let context = files::Context { working_dir, ..files_context(&user, cx) };
         let (reader, writer) = stream::pipe_from_child().map_err(spawn_failed)?;
         let pid = process::fork_as(&user, &[sys::raw(&writer)], |became_user| {
             let mut observation = match became_user {

@@ -157,6 +157,7 @@ impl Reactor {
             ToGuest::CloseScope(scope) => {
                 self.close(|key| key.scope() == Some(scope));
                 shell::forget_scope(&self.cx.state_dir, scope);
+                self.cx.sandbox.set_working_dir(scope, None);
                 if scope.is_some() {
                     self.cx.sandbox.set_secrets(scope, BTreeMap::new());
                 }
@@ -227,6 +228,7 @@ impl Reactor {
 
     fn begin(&mut self, start: Box<Start>) -> Result<()> {
         let cx = &mut self.cx;
+        cx.sandbox.set_working_dir(start.scope, start.plan.working_dir.as_deref());
         if let Some(name) = start.action.shell() {
             let shell = self.tasks.entry(Key::Shell(start.scope, name.into()));
             shell.or_insert_with(|| Box::new(Shell::new(start.scope, name, cx))).handle(Event::Start(start), cx);

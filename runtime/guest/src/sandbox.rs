@@ -5,7 +5,7 @@ use std::{
     env,
     ffi::OsString,
     fs,
-    os::unix::fs::{MetadataExt, chown},
+    os::unix::fs::{MetadataExt, chown, lchown},
     path::{Path, PathBuf},
     process::Stdio,
     thread,
@@ -30,6 +30,8 @@ const SHELL_TRIAL: Duration = Duration::from_millis(250);
 
 pub struct Sandbox {
     pub working_dir: PathBuf,
+    /// Of the scopes that have one of their own. Each action brings its scope's, so none is stored.
+    scope_dirs: BTreeMap<Scope, PathBuf>,
     pub masker: Masker,
     user: Result<User>,
     env: BTreeMap<String, String>,
@@ -45,6 +47,7 @@ impl Sandbox {
         let had_shell_file = state_dir.join("had-shell");
         Self {
             working_dir: "/".into(),
+            scope_dirs: BTreeMap::new(),
             masker: Masker::default(),
             user: Ok(User::own()),
             env: BTreeMap::new(),
@@ -77,6 +80,22 @@ impl Sandbox {
         }
     }
 
+    /// Sets a scope's working directory. What is missing of it is made, and given to the user.
+    pub fn set_working_dir(&mut self, scope: Scope, dir: Option<&str>) {
+        let Some(dir) = dir.map(|dir| self.working_dir.join(dir)) else { return drop(self.scope_dirs.remove(&scope)) };
+        let missing: Vec<&Path> = dir.ancestors().take_while(|folder| !folder.exists()).collect();
+        for folder in missing.into_iter().rev() {
+            if let (Ok(()), Ok(user)) = (fs::create_dir(folder), &self.user) {
+                _ = lchown(folder, Some(user.uid), Some(user.gid));
+            }
+        }
+        self.scope_dirs.insert(scope, dir);
+    }
+
+    pub fn working_dir_of(&self, scope: Scope) -> &Path {
+        self.scope_dirs.get(&scope).unwrap_or(&self.working_dir)
+    }
+
     pub fn set_secrets(&mut self, scope: Scope, secrets: Secrets) {
         self.masker.add(secrets.values());
         if secrets.is_empty() {
@@ -106,7 +125,8 @@ impl Sandbox {
 
     pub fn launch(&self, scope: Scope, user: Option<&str>, cwd: Option<&str>) -> Result<Launch> {
         let user = self.user(user)?;
-        let cwd = cwd.map_or_else(|| self.working_dir.clone(), |cwd| self.working_dir.join(cwd));
+        let base = self.working_dir_of(scope);
+        let cwd = cwd.map_or_else(|| base.to_owned(), |cwd| base.join(cwd));
         let mut launch = Launch { user: user.clone(), cwd, env: env::vars_os().collect() };
         launch.env.entry("PATH".into()).or_insert(DEFAULT_PATH.into());
         // The engine sets HOME for the guest's own user. Any other value is the image's choice, and stands.

@@ -193,8 +193,9 @@ impl Supervisor {
     /// `sent_in` is the journal's epoch, for an action that an earlier server accepted.
     pub fn accept(&mut self, submission: Submission, sent_in: Option<String>, reply: oneshot::Sender<Observation>) {
         let waiter = self.waiter(&submission, reply);
-        let Submission { id, scope, action, .. } = submission;
-        let plan = self.world.settings.timeouts.plan(&action);
+        let Submission { id, scope, action, working_dir, .. } = submission;
+        let mut plan = self.world.settings.timeouts.plan(&action);
+        plan.working_dir = working_dir;
         self.pending.accept(Start { id, attempt: 1, scope, action, plan }, sent_in, waiter);
     }
 

@@ -70,6 +70,8 @@ struct Intent {
     unseen: bool,
     /// The journal's, when the action was accepted.
     epoch: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    working_dir: Option<String>,
 }
 
 impl Target {
@@ -109,7 +111,14 @@ fn owner(runtime: RuntimeId, scope: Scope) -> Uuid {
 impl Intent {
     fn into_submission(self, vault: &Vault) -> Result<Submission> {
         let action = self.sealed.map_or(Ok(self.action), |sealed| vault.open_json(&sealed))?;
-        Ok(Submission { id: self.id, scope: self.scope, action, joined: self.joined, unseen: self.unseen })
+        Ok(Submission {
+            id: self.id,
+            scope: self.scope,
+            action,
+            joined: self.joined,
+            unseen: self.unseen,
+            working_dir: self.working_dir,
+        })
     }
 }
 
@@ -200,6 +209,7 @@ async fn accept(app: &Arc<App>, id: ActionId, Call { target, action, origin, uns
         joined,
         unseen,
         epoch: record.epoch.clone(),
+        working_dir: target.conversation.as_ref().and_then(|joined| joined.snapshot().state.working_dir.clone()),
     };
     let (owner, at) = (owner(record.id, scope), Timestamp::now());
     let write = Write::Intent { id, owner, fingerprint, at, intent: encode(&intent)? };
@@ -208,7 +218,8 @@ async fn accept(app: &Arc<App>, id: ActionId, Call { target, action, origin, uns
         Some(conversation) => {
             let mut change = conversation.begin().await?;
             change.log(EventBody::Action { action_id: id, action: Box::new(intent.action.clone()) })?;
-            if change.state.execution_status == ExecutionStatus::Error {
+            // An agent's status is its run's, and only another run clears its error.
+            if change.state.agent.is_none() && change.state.execution_status == ExecutionStatus::Error {
                 change.state.execution_status = ExecutionStatus::Idle;
             }
             change.also(write);

@@ -1,13 +1,11 @@
 //! `/api/conversations`
 
-use std::sync::Arc;
-
-use axum::http::StatusCode;
-use jiff::Timestamp;
-use lifeboat_protocol::{
-    Code, ConversationId, RuntimeId,
-    state::{ExecutionStatus, RuntimeSpec},
+use axum::{
+    extract::RawQuery,
+    http::StatusCode,
+    response::{IntoResponse, Response},
 };
+use lifeboat_protocol::{Code, ConversationId, RuntimeId, state::RuntimeSpec};
 use lifeboat_store::ConversationQuery;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -15,8 +13,14 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::page::{Page, PageQuery};
 use crate::{
-    conversation::{self, NewConversation, Placement, Snapshot},
+    actions::Target,
+    agent::{Agent, Launch, Letter},
+    conversation::{self, NewConversation, Placement},
+    dialect::v1::{self, ConversationInfo, Detail, SendMessage},
     http::{Caller, Json, Path, Query, Reply},
+    mcp::{self, Servers},
+    remote::Reach,
+    secrets::{self, Changes},
 };
 
 /// With neither `runtime` nor `runtime_id`, the conversation joins the runtime that the request addresses.
@@ -32,41 +36,16 @@ pub struct CreateConversation {
     workspace: Option<Map<String, Value>>,
     #[schema(value_type = Option<Object>)]
     tags: Option<Map<String, Value>>,
-    #[schema(ignore)]
-    agent: Option<Value>,
-}
-
-/// One consistent snapshot.
-#[derive(Serialize, ToSchema)]
-pub struct ConversationInfo {
-    id: ConversationId,
-    runtime_id: RuntimeId,
-    execution_status: ExecutionStatus,
-    #[schema(value_type = Object)]
-    workspace: Arc<Map<String, Value>>,
-    #[schema(value_type = Object)]
-    tags: Arc<Map<String, Value>>,
-    /// The number of the latest event that this snapshot reflects.
-    last_seq: u64,
-    #[schema(value_type = String, format = DateTime)]
-    created_at: Timestamp,
-    #[schema(value_type = String, format = DateTime)]
-    updated_at: Timestamp,
-}
-
-impl From<Snapshot> for ConversationInfo {
-    fn from(Snapshot { state, last_seq, updated_at }: Snapshot) -> Self {
-        Self {
-            id: state.id,
-            runtime_id: state.runtime_id,
-            execution_status: state.execution_status,
-            workspace: state.workspace.clone(),
-            tags: state.tags.clone(),
-            last_seq,
-            created_at: state.created_at,
-            updated_at,
-        }
-    }
+    /// For an agent: it is sent, and starts a run.
+    #[schema(value_type = Option<Object>)]
+    initial_message: Option<SendMessage>,
+    /// As for the `secrets` route.
+    #[schema(value_type = Option<Object>)]
+    secrets: Option<Map<String, Value>>,
+    /// The rest of OpenHands' create request: `agent`, `max_iterations` and so on. See docs/agent.md.
+    #[serde(flatten)]
+    #[schema(value_type = std::collections::HashMap<String, Value>)]
+    rest: Map<String, Value>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -86,13 +65,25 @@ pub struct Success {
     responses((status = CREATED, body = ConversationInfo), (status = OK, body = ConversationInfo)))]
 pub async fn create_conversation(
     caller: Caller,
+    Query(detail): Query<Detail>,
     Json(request): Json<CreateConversation>,
 ) -> Reply<(StatusCode, Json<ConversationInfo>)> {
-    if request.agent.is_some() {
-        return Err(Code::Unsupported.because("agent: this release holds conversations without an agent only").into());
-    }
     let origin = caller.origin(("conversations", caller.addressed), &request)?;
-    let workspace = request.workspace.unwrap_or_default();
+    let (app, reach, workspace) = (&caller.app, Reach::of(&caller), request.workspace.unwrap_or_default());
+    let mut secrets = v1::unsealed(&caller, [("secrets".to_owned(), request.secrets.into())].into_iter().collect())?;
+    let mut secrets = secrets.remove("secrets").and_then(|given| given.as_object().cloned()).unwrap_or_default();
+    let (mut agent, mut servers) = (None, None);
+    if let Some(launch) = Launch::parse(&app.vault, v1::unsealed(&caller, request.rest)?)? {
+        secrets = launch.secrets.into_iter().chain(secrets).collect();
+        let config = Some(launch.mcp_config).filter(|config| !config.is_empty());
+        servers = config.map(|config| Servers::parse("agent.mcp_config", &config.into(), reach)).transpose()?;
+        agent = Some((launch.setup, launch.progress));
+    }
+    let secrets = Changes::parse(&secrets, reach)?;
+    let opening = request.initial_message.map(SendMessage::into_letter).transpose()?;
+    if opening.is_some() && agent.is_none() {
+        return Err(Code::InvalidRequest.because("initial_message: there is no `agent` to read it").into());
+    }
     let placement = match (request.runtime, request.runtime_id) {
         (Some(_), Some(_)) => {
             return Err(Code::InvalidRequest.because("give `runtime` or `runtime_id`, not both").into());
@@ -107,20 +98,39 @@ pub async fn create_conversation(
         (None, None) => Placement::Join(caller.addressed_runtime().await?),
     };
     let (id, tags) = (request.conversation_id, request.tags.unwrap_or_default());
-    let new = NewConversation { id, placement, workspace, tags, origin };
+    let new = NewConversation { id, placement, workspace, tags, origin, agent };
     let (conversation, created) = conversation::create(&caller.app, new).await?;
     caller.may_reach(conversation.runtime_id)?;
-    Ok((if created { StatusCode::CREATED } else { StatusCode::OK }, Json(conversation.snapshot().into())))
+    // A repeat finishes what the first request left undone. Once something is logged, that was all done.
+    if created && conversation.snapshot().last_seq == 0 {
+        let target = Target::conversation(app, conversation.clone())?;
+        secrets::set(app, &target, secrets).await?;
+        if let Some(servers) = servers {
+            mcp::register_first(app, &target, &servers).await?;
+        }
+    }
+    if let Some(letter) = opening.filter(|_| created) {
+        Agent::of(app, conversation.clone())?.send(Letter { run: true, only_as_first: true, ..letter }).await?;
+    }
+    let info = ConversationInfo::new(app, conversation.snapshot(), detail);
+    Ok((if created { StatusCode::CREATED } else { StatusCode::OK }, Json(info)))
 }
 
 /// List conversations, oldest first
+///
+/// With `ids`, given once for each, the answer is a bare array of those conversations, with null for an unknown one.
 #[utoipa::path(get, path = "/api/conversations", tag = "conversations", params(ConversationFilter, PageQuery),
     responses((status = OK, body = Page<ConversationInfo>)))]
 pub async fn list_conversations(
     caller: Caller,
     Query(filter): Query<ConversationFilter>,
     Query(page): Query<PageQuery>,
-) -> Reply<Json<Page<ConversationInfo>>> {
+    Query(detail): Query<Detail>,
+    RawQuery(query): RawQuery,
+) -> Reply<Response> {
+    if let Some(found) = v1::batch_of_conversations(&caller, query.as_deref(), detail).await? {
+        return Ok(Json(found).into_response());
+    }
     let (app, limit, runtime) = (&caller.app, page.limit()?, filter.runtime_id.or(caller.addressed));
     runtime.map_or(Ok(()), |id| caller.may_reach(id))?;
     let after = match page.page_id {
@@ -133,16 +143,22 @@ pub async fn list_conversations(
         .conversations(&ConversationQuery { runtime, after, limit: Some(limit + 1), ..Default::default() })
         .await?
     {
-        found.extend(app.conversations.find(id).await?.map(|found| ConversationInfo::from(found.snapshot())));
+        found.extend(app.conversations.find(id).await?.map(|found| ConversationInfo::listed(app, &found, detail)));
     }
-    Ok(Json(Page::of(found.into_iter(), limit, |info| info.id.0)))
+    Ok(Json(Page::of(found.into_iter(), limit, |info| info.id.0)).into_response())
 }
 
 /// Get a conversation
 #[utoipa::path(get, path = "/api/conversations/{id}", tag = "conversations", params(("id" = ConversationId, Path)),
     responses((status = OK, body = ConversationInfo)))]
-pub async fn get_conversation(caller: Caller, Path(id): Path<ConversationId>) -> Reply<Json<ConversationInfo>> {
-    Ok(Json(caller.conversation(id).await?.snapshot().into()))
+pub async fn get_conversation(
+    caller: Caller,
+    Path(id): Path<ConversationId>,
+    Query(detail): Query<Detail>,
+) -> Reply<Json<ConversationInfo>> {
+    let conversation = caller.conversation(id).await?;
+    conversation.control.note_poll();
+    Ok(Json(ConversationInfo::new(&caller.app, conversation.snapshot(), detail)))
 }
 
 /// Delete a conversation

@@ -1,12 +1,13 @@
 //! Following a log live. A follower gets every event, in order, however slow it is, and holds nobody up: when it
 //! falls behind it reads from the store, and misses only live output.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::Arc;
 
 use async_stream::try_stream;
 use bytes::Bytes;
 use futures::Stream;
-use lifeboat_protocol::{Result, observation::Live};
+use lifeboat_protocol::{Result, event::Event, observation::Live};
+use lifeboat_store::decode;
 
 use super::Conversation;
 
@@ -14,6 +15,8 @@ use super::Conversation;
 pub const BACKLOG: usize = 128;
 const INLINE_BYTES: usize = 64 * 1024;
 const CATCH_UP_PAGE: u32 = 256;
+/// Small, since such a page is held whole however large its events are.
+const BACKWARD_PAGE: u64 = 32;
 
 #[derive(Debug, Clone)]
 pub enum Feed {
@@ -47,11 +50,49 @@ impl Conversation {
         }
     }
 
+    /// The events after `after`, to the end of the log.
+    pub fn read(self: Arc<Self>, mut after: u64) -> impl Stream<Item = Result<Event>> + Send {
+        try_stream! {
+            loop {
+                let page = self.events(after, CATCH_UP_PAGE).await?;
+                if page.is_empty() {
+                    break;
+                }
+                after += page.len() as u64;
+                for json in page {
+                    yield decode(&json)?;
+                }
+            }
+        }
+    }
+
+    /// The events from `through` back to the first.
+    pub fn read_back(self: Arc<Self>, through: u64) -> impl Stream<Item = Result<Event>> + Send {
+        try_stream! {
+            let mut through = through.min(self.snapshot().last_seq);
+            while through > 0 {
+                let (after, mut page) = (through.saturating_sub(BACKWARD_PAGE), Vec::new());
+                loop {
+                    let next = after + page.len() as u64;
+                    let more = self.events(next, (through - next) as u32).await?;
+                    if more.is_empty() {
+                        break;
+                    }
+                    page.extend(more);
+                }
+                through = after;
+                for json in page.into_iter().rev() {
+                    yield decode(&json)?;
+                }
+            }
+        }
+    }
+
     /// Every event after `after`, with live news between them. Ends when the conversation is deleted.
     pub fn follow(self: Arc<Self>, mut after: u64) -> impl Stream<Item = Result<Feed>> + Send {
         let mut news = self.news.subscribe();
         try_stream! {
-            while !self.deleted.load(Ordering::Acquire) {
+            while !self.deleted.is_cancelled() {
                 let page = self.events(after, CATCH_UP_PAGE).await?;
                 if !page.is_empty() {
                     for json in page {

@@ -4,33 +4,40 @@
 //! on a private copy and becomes visible whole, after it is on disk. So a reader never waits for I/O, never sees half
 //! a change, and never needs to look twice.
 
+mod change;
 mod follow;
 mod lifecycle;
 mod registry;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
+use std::{collections::VecDeque, path::Path, sync::Arc};
 
 use jiff::Timestamp;
 use lifeboat_protocol::{
     Code, ConversationId, Error, Result, RuntimeId,
-    event::{Event, EventBody},
+    agent::{ModelCall, Place},
     observation::Live,
     state::ExecutionStatus,
 };
 use lifeboat_store::{Store, Write, encode};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{OwnedMutexGuard, broadcast};
+use tokio::sync::broadcast;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub use self::{
+    change::Change,
     follow::Feed,
-    lifecycle::{NewConversation, Placement, create, delete},
+    lifecycle::{NewConversation, Placement, check_labels, create, delete},
     registry::Conversations,
 };
+use crate::agent::{Control, Parentage, Progress, Setup};
+
+/// Kinds of document.
+const SETUP: &str = "agent";
+const BILL: &str = "model_call";
+/// They all go into one socket frame, which clients take up to 1 MiB. The totals count every call.
+const BILLS_KEPT: usize = 1000;
 
 /// Stored when it changes, so fields are only ever added, with defaults.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -44,6 +51,22 @@ pub struct State {
     /// As the creating request gave it, with `kind` and `working_dir` filled in.
     pub workspace: Arc<serde_json::Map<String, serde_json::Value>>,
     pub tags: Arc<serde_json::Map<String, serde_json::Value>>,
+    /// The workspace's, where that is not the runtime's.
+    #[serde(default)]
+    pub working_dir: Option<String>,
+    #[serde(default)]
+    pub title: Option<String>,
+    #[serde(default)]
+    pub forked_from: Option<Parentage>,
+    #[serde(default)]
+    pub agent: Option<Progress>,
+}
+
+/// One call to a model.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Bill {
+    pub place: Place,
+    pub call: ModelCall,
 }
 
 /// The state as of one event.
@@ -52,30 +75,22 @@ pub struct Snapshot {
     pub state: Arc<State>,
     pub last_seq: u64,
     pub updated_at: Timestamp,
+    /// There is one exactly when the state has an `agent`.
+    pub setup: Option<Arc<Setup>>,
+    /// The latest, oldest first.
+    pub bills: Arc<VecDeque<Arc<Bill>>>,
 }
 
 pub struct Conversation {
     pub id: ConversationId,
     pub runtime_id: RuntimeId,
+    pub control: Control,
     store: Arc<Store>,
     snapshot: Mutex<Snapshot>,
     /// Writers take turns, so that numbers have no gaps even when a commit fails. Readers never touch it.
     turn: Arc<tokio::sync::Mutex<()>>,
-    deleted: AtomicBool,
+    deleted: CancellationToken,
     news: broadcast::Sender<follow::News>,
-}
-
-/// Events and a new state, to be committed together. Dropping it changes nothing. Other writers wait while it lives,
-/// so do nothing slow before `commit`.
-pub struct Change {
-    pub state: State,
-    conversation: Arc<Conversation>,
-    before: Arc<State>,
-    last_seq: u64,
-    now: Timestamp,
-    writes: Vec<Write>,
-    news: Vec<follow::News>,
-    _turn: OwnedMutexGuard<()>,
 }
 
 fn not_found(id: ConversationId) -> Error {
@@ -83,24 +98,36 @@ fn not_found(id: ConversationId) -> Error {
 }
 
 impl State {
+    pub fn absolute_working_dir(&self, of_runtime: &str) -> String {
+        let own = self.working_dir.as_ref().map(|dir| Path::new(of_runtime).join(dir).display().to_string());
+        own.unwrap_or_else(|| of_runtime.to_owned())
+    }
+
     fn put(&self) -> Result<Write> {
         let Self { id, runtime_id: runtime, created_at, execution_status: status, .. } = *self;
         Ok(Write::PutConversation { id, runtime, created_at, status, state: encode(self)? })
     }
 }
 
-impl Conversation {
-    fn new(store: Arc<Store>, state: State, last_event: Option<(u64, Timestamp)>) -> Self {
+impl Snapshot {
+    fn new(state: State, last_event: Option<(u64, Timestamp)>) -> Self {
         let (last_seq, updated_at) = last_event.unwrap_or((0, state.created_at));
-        Self {
-            id: state.id,
-            runtime_id: state.runtime_id,
+        Self { state: Arc::new(state), last_seq, updated_at, setup: None, bills: Arc::default() }
+    }
+}
+
+impl Conversation {
+    fn new(store: Arc<Store>, snapshot: Snapshot) -> Arc<Self> {
+        Arc::new(Self {
+            id: snapshot.state.id,
+            runtime_id: snapshot.state.runtime_id,
+            control: Control::default(),
             store,
-            snapshot: Mutex::new(Snapshot { state: Arc::new(state), last_seq, updated_at }),
+            snapshot: Mutex::new(snapshot),
             turn: Arc::default(),
-            deleted: false.into(),
+            deleted: CancellationToken::new(),
             news: broadcast::Sender::new(follow::BACKLOG),
-        }
+        })
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -109,20 +136,12 @@ impl Conversation {
 
     pub async fn begin(self: &Arc<Self>) -> Result<Change> {
         let turn = self.turn.clone().lock_owned().await;
-        if self.deleted.load(Ordering::Acquire) {
-            return Err(not_found(self.id));
-        }
-        let Snapshot { state, last_seq, updated_at } = self.snapshot();
-        Ok(Change {
-            state: (*state).clone(),
-            conversation: self.clone(),
-            before: state,
-            last_seq,
-            now: updated_at,
-            writes: Vec::new(),
-            news: Vec::new(),
-            _turn: turn,
-        })
+        if self.deleted.is_cancelled() { Err(not_found(self.id)) } else { Ok(Change::new(self.clone(), turn)) }
+    }
+
+    /// Resolves once it has been deleted.
+    pub async fn deleted(&self) {
+        self.deleted.cancelled().await;
     }
 
     /// Passes news of an action under way to whoever follows the log.
@@ -132,46 +151,7 @@ impl Conversation {
 }
 
 /// The present, as precisely as the store keeps it.
-fn now() -> Timestamp {
+pub fn now() -> Timestamp {
     let now = Timestamp::now();
     Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now)
-}
-
-impl Change {
-    /// Returns the event's number.
-    pub fn log(&mut self, body: EventBody) -> Result<u64> {
-        // Strictly later, even if the clock steps back: some clients order events by their times.
-        self.now = now().max(self.now + std::time::Duration::from_micros(1));
-        self.last_seq += 1;
-        let payload = encode(&Event { seq: self.last_seq, timestamp: self.now, body })?;
-        self.news.push(follow::News::of_event(self.last_seq, &payload));
-        self.also(Write::Append { conversation: self.conversation.id, seq: self.last_seq, at: self.now, payload });
-        Ok(self.last_seq)
-    }
-
-    /// Adds another write to the same transaction.
-    pub fn also(&mut self, write: Write) {
-        self.writes.push(write);
-    }
-
-    /// Runs in a task of its own: were it dropped between the disk and the lock, the two would disagree.
-    pub async fn commit(self) -> Result<()> {
-        tokio::spawn(self.apply()).await.map_err(|panic| Code::Internal.because(panic))?
-    }
-
-    async fn apply(mut self) -> Result<()> {
-        let state = match self.state == *self.before {
-            true => self.before,
-            false => {
-                self.writes.push(self.state.put()?);
-                Arc::new(self.state)
-            }
-        };
-        self.conversation.store.commit(self.writes).await?;
-        *self.conversation.snapshot.lock() = Snapshot { state, last_seq: self.last_seq, updated_at: self.now };
-        for news in self.news {
-            let _ = self.conversation.news.send(news);
-        }
-        Ok(())
-    }
 }

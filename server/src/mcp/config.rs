@@ -64,6 +64,10 @@ impl Servers {
         Ok(Self(servers))
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.0.keys()
+    }
+
     /// As a caller may see them: without the values of variables and headers, or a URL's query.
     pub fn shown(&self) -> Value {
         let hidden = |values: &BTreeMap<String, String>| Value::from_iter(values.keys().map(|name| (name, HIDDEN)));

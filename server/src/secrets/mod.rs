@@ -200,6 +200,16 @@ pub async fn set(app: &Arc<App>, target: &Target, Changes(changes): Changes) -> 
     .await
 }
 
+/// Gives a fork its source's own secrets. Must not be cancelled.
+pub async fn copy(app: &App, source: &Target, fork: &Target) -> Result<()> {
+    let own = app.secrets.own(source.runtime.id(), source.scope());
+    change(app, fork, |entries| {
+        *entries = own;
+        Ok(())
+    })
+    .await
+}
+
 /// Must not be cancelled.
 async fn change(app: &App, target: &Target, apply: impl FnOnce(&mut Entries) -> Result<()>) -> Result<()> {
     let (runtime, scope, owner) = (target.runtime.id(), target.scope(), target.owner());

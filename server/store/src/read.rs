@@ -12,6 +12,9 @@ use crate::{Store, decode, failed, write::bytes};
 /// A page of events ends once it is this large, however many were asked for.
 const PAGE_BYTES: usize = 8 << 20;
 
+const ACTIVE_AT: &str =
+    "coalesce((SELECT logged_at FROM events WHERE conversation_id = id ORDER BY seq DESC LIMIT 1), created_at)";
+
 pub struct StoredConversation {
     pub state: Vec<u8>,
     /// The number and the time of its latest event.
@@ -35,6 +38,8 @@ pub struct ConversationQuery {
     /// Only those that come after this one.
     pub after: Option<(Timestamp, ConversationId)>,
     pub limit: Option<u32>,
+    /// In the order of their latest events instead.
+    pub by_activity: bool,
 }
 
 pub(crate) fn status_name(status: ExecutionStatus) -> &'static str {
@@ -81,14 +86,14 @@ impl Store {
             sql.push(" AND status = ").push_bind(status_name(status));
         }
         if let Some(since) = query.quiet_since {
-            sql.push(" AND coalesce((SELECT logged_at FROM events WHERE conversation_id = id ORDER BY seq DESC LIMIT 1), created_at) < ");
-            sql.push_bind(since.as_microsecond());
+            sql.push(" AND ").push(ACTIVE_AT).push(" < ").push_bind(since.as_microsecond());
         }
         if let Some((created_at, id)) = &query.after {
             sql.push(" AND (created_at, id) > (").push_bind(created_at.as_microsecond());
             sql.push(", ").push_bind(bytes(&id.0)).push(")");
         }
-        sql.push(" ORDER BY created_at, id LIMIT ").push_bind(query.limit.map_or(i64::MAX, i64::from));
+        sql.push(" ORDER BY ").push(if query.by_activity { ACTIVE_AT } else { "created_at" });
+        sql.push(", id LIMIT ").push_bind(query.limit.map_or(i64::MAX, i64::from));
         let ids: Vec<Vec<u8>> = sql.build_query_scalar().fetch_all(&self.readers).await.map_err(failed)?;
         ids.iter().map(|id| uuid(id).map(ConversationId)).collect()
     }

@@ -1,5 +1,6 @@
 //! Tests that need real containers. They start their servers with `TestServer::docker`, which has no fallback.
 
+mod agent;
 mod builds;
 mod chaos;
 mod engine_faults;

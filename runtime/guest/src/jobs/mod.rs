@@ -105,7 +105,11 @@ impl Jobs {
             same_name => same_name,
         };
         let (scope, installs, status) = (start.scope, start.plan.installs, JobStatus::Running);
-        let record = Record { serial, name, scope, request: request.clone(), status, exit_code: None, installs };
+        // A job that restarts with its container does so before any action has named its scope's directory.
+        let own_dir = start.plan.working_dir.as_ref().map(|_| cx.sandbox.working_dir_of(scope));
+        let cwd = own_dir.map(|dir| dir.join(request.cwd.as_deref().unwrap_or(".")).display().to_string());
+        let recorded = JobStart { cwd: cwd.or_else(|| request.cwd.clone()), ..request.clone() };
+        let record = Record { serial, name, scope, request: recorded, status, exit_code: None, installs };
         let job = Job::start(self.dir.join(format!("{}.{}", start.id, start.attempt)), record, &mut cx.sandbox)?;
         if let Some(at) = replaced {
             self.jobs.remove(at).delete();

@@ -80,7 +80,7 @@ impl Interpreter {
             secrets.keys().chain(self.exported.keys()).filter(|name| secrets.get(*name) != self.exported.get(*name));
         let request = Request {
             code: &cell.code,
-            cwd: cell.cwd.as_ref().map(|cwd| sandbox.working_dir.join(cwd).display().to_string()),
+            cwd: cell.cwd.as_ref().map(|cwd| sandbox.working_dir_of(scope).join(cwd).display().to_string()),
             env: changed.map(|name| (name.as_str(), secrets.get(name).map(String::as_str))).collect(),
         };
         let mut line = serde_json::to_vec(&request).unwrap_or_default();

@@ -1,7 +1,7 @@
 //! A conversation with a model, in no provider's terms. These are stored, so fields are only added, with defaults.
 
+pub use lifeboat_protocol::provider::{Assistant, Content, Thoughts, Tool, ToolCall, Usage};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
@@ -34,55 +34,6 @@ impl Message {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Content {
-    Text(String),
-    /// A `data:` URL in base64, or a URL for the provider to fetch.
-    Image(String),
-}
-
-/// What a model said. Put it back in the history unchanged.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Assistant {
-    pub text: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tool_calls: Vec<ToolCall>,
-    /// The model's reasoning, or its summary, for people to read.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub reasoning: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub thoughts: Option<Thoughts>,
-}
-
-/// Signed or encrypted reasoning, which the provider demands back.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Thoughts {
-    /// Any other model would refuse them, so it is not sent them.
-    pub model: String,
-    /// Opaque, except that Anthropic's are its own `thinking` and `redacted_thinking` blocks.
-    pub blocks: Vec<Value>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ToolCall {
-    /// Unique within the history that was sent.
-    pub id: String,
-    /// As the model wrote it, so perhaps no tool's name.
-    pub name: String,
-    /// As the model wrote them, so perhaps not JSON. No arguments at all are `{}`.
-    pub arguments: String,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Tool {
-    pub name: String,
-    pub description: String,
-    /// A JSON Schema for an object.
-    pub parameters: Value,
-}
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
     /// The provider's id for this response, or one of ours.
@@ -101,19 +52,6 @@ pub enum Finish {
     Complete,
     /// Cut off at the limit on output, perhaps within a call's arguments.
     Length,
-}
-
-/// Counts of tokens.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    /// Includes `cache_read` and `cache_write`.
-    pub prompt: u64,
-    /// Includes `reasoning`.
-    pub completion: u64,
-    pub cache_read: u64,
-    pub cache_write: u64,
-    pub reasoning: u64,
 }
 
 /// A piece of a reply that is being streamed.

@@ -1,5 +1,6 @@
 //! The protocol of the OpenHands agent server (V1), as `openhands-sdk` 1.58.2 and its front-ends speak it.
 
+mod conversations;
 mod handshake;
 mod settings;
 mod unsupported;
@@ -12,7 +13,12 @@ use axum::{
 use lifeboat_protocol::{Code, Error};
 use serde_json::{Value, json};
 
-pub use self::{settings::TOOLS, unsupported::refusal, workspace::CommandNews};
+pub use self::{
+    conversations::{ConversationInfo, Detail, SendMessage, batch_of_conversations, unsealed},
+    settings::TOOLS,
+    unsupported::refusal,
+    workspace::CommandNews,
+};
 use super::Routes;
 use crate::http::Json;
 
@@ -20,7 +26,7 @@ pub const TAG: &str = "openhands-v1";
 
 pub fn routes() -> Routes {
     let mut routes = Routes::tagged(TAG);
-    routes = routes.merge(workspace::routes()).merge(settings::routes());
+    routes = routes.merge(conversations::routes()).merge(workspace::routes()).merge(settings::routes());
     routes.errors_as(error_response)
 }
 

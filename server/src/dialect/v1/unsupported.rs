@@ -16,7 +16,6 @@ const FEATURES: &[(&str, &str)] = &[
     ("children", "child conversations"),
     ("desktop", "the desktop"),
     ("file/download-trajectory", "trajectory archives"),
-    ("fork", "forking a conversation"),
     ("git/repositories", "searching a git provider"),
     ("goal", "goals"),
     ("hooks", "hooks"),

@@ -1,0 +1,51 @@
+//! An agent whose container dies.
+
+use lifeboat_tests::{
+    Result, TestServer, assert_contains, assert_has, json,
+    model::{Model, terminal},
+};
+
+const SLOW: &str = "echo once >> log; touch started; sleep 600";
+
+#[tokio::test]
+async fn the_model_is_told_of_each_death_and_the_run_goes_on() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let model = Model::start([terminal(SLOW), terminal("cat log; pwd")]).await?;
+    let conversation = model.conversation(&server, json!({"workspace": {"working_dir": "/workspace/own"}})).await?;
+    conversation.tell("Go.").await?;
+    conversation.file_appears("own/started").await?;
+    model.hold(true);
+    conversation.kill_container().await?;
+    model.until_called(2).await?;
+    conversation.remove_container().await?;
+    model.hold(false);
+
+    conversation.ends("finished").await?;
+    let heard = model.heard("tool");
+    assert_contains!(heard[0], "retry 1 of 3");
+    assert_contains!(heard[1], "removed");
+    assert_contains!(heard[1], "]\nonce\n/workspace/own\n");
+    let events = server.items(&format!("{}/events/search", conversation.path)).await?;
+    assert_has!(json!(events.iter().find(|event| event["key"] == "recovery")), {"value": {"cause": "killed"}});
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_container_that_stays_dead_ends_the_run_and_the_model_never_hears_why() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let model = Model::start([terminal(SLOW), terminal("cat log")]).await?;
+    let conversation = model.conversation(&server, json!({"runtime": {"recovery": "off"}})).await?;
+    conversation.tell("Go.").await?;
+    conversation.file_appears("started").await?;
+    conversation.kill_container().await?;
+    conversation.ends("error").await?;
+    let errors = conversation.logged("error").await?;
+    assert_has!(json!(errors), [{"code": "runtime_disconnected"}]);
+
+    conversation.command("run", json!({})).await?;
+    conversation.ends("finished").await?;
+    let heard = model.heard("tool");
+    assert_eq!(heard[0], "The call was cut short. Check what it had done before you repeat it.");
+    assert_eq!(heard[1].matches("once").count(), 1);
+    Ok(())
+}

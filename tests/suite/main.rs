@@ -16,4 +16,5 @@ mod keys;
 mod log;
 mod restarts;
 mod settings;
+mod timeouts;
 mod transfers;

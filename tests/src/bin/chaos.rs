@@ -130,13 +130,13 @@ async fn audit(sandbox: &Sandbox, answers: &[Value], tally: &mut BTreeMap<String
 async fn chaos(seed: u64, options: &Options, server: &Mutex<TestServer>) -> Result<BTreeMap<String, usize>> {
     let (api, plans) = (server.lock().await.api.clone(), plan(seed, options));
     let sandboxes = try_join_all(plans.iter().map(|_| api.conversation(json!({})))).await?;
-    let inflicted = Cell::new(0);
+    let inflicted = Cell::new(0_usize);
     let faults = try_join_all(sandboxes.iter().zip(&plans).map(async |(sandbox, plan)| {
         for &(pause, fault) in plan {
             sleep(pause).await;
             inflict(fault, sandbox, server).await?;
             inflicted.set(inflicted.get() + 1);
-            if inflicted.get() % PROGRESS_EVERY == 0 {
+            if inflicted.get().is_multiple_of(PROGRESS_EVERY) {
                 eprintln!("{} faults", inflicted.get());
             }
         }

@@ -37,6 +37,8 @@ async fn a_read_only_busybox_with_no_network_works_and_recovers() -> Result<()> 
     let sandbox =
         server.runtime(json!({"image": BUSYBOX, "read_only": true, "network": "none", "user": "nobody"})).await?;
     assert_eq!(sandbox.sh("id -un; ls /sys/class/net | cat; touch /tmp/a kept").await?, "nobody\nlo");
+    let cell = sandbox.act(json!({"kind": "python", "code": "1"})).await?;
+    assert_has!(cell, {"status": "failed", "error": {"code": "python_unavailable"}});
     let write = json!({"kind": "exec", "argv": ["touch", "/etc/new"], "user": "root"});
     assert_contains!(sandbox.act(write).await?.to_string(), "Read-only");
     sandbox.remove_container().await?;

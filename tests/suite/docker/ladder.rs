@@ -182,6 +182,23 @@ async fn a_migration_that_the_engine_refuses_leaves_the_runtime_working() -> Res
 }
 
 #[tokio::test]
+async fn a_recovery_names_the_jobs_that_it_ended_and_restarts_those_that_asked() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = server.conversation(json!({})).await?;
+    for (job, restart) in [("watcher", true), ("builder", false)] {
+        sandbox.act(json!({"kind": "job_start", "job": job, "command": "sleep 900", "restart": restart})).await?;
+    }
+    sandbox.remove_container().await?;
+    let listed = sandbox.act(json!({"kind": "job_list"})).await?;
+    assert_contains!(text(&listed["recoveries"][0], "message"), "ended: builder");
+    assert_contains!(text(&listed["recoveries"][0], "message"), "started again: watcher");
+    let mut jobs: Vec<_> = list(&listed, "jobs").iter().map(|job| (text(job, "name"), text(job, "status"))).collect();
+    jobs.sort();
+    assert_eq!(jobs, [("builder", "lost"), ("watcher", "running")]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn attempts_are_counted_afresh_after_each_success() -> Result<()> {
     let server = TestServer::docker().start().await?;
     let sandbox = server.conversation(json!({})).await?;

@@ -7,6 +7,7 @@ mod engine_faults;
 mod forks;
 mod harnesses;
 mod images;
+mod installs;
 mod ladder;
 mod packaging;
 mod pool;

@@ -5,8 +5,10 @@
 pub mod api;
 pub mod docker;
 pub mod model;
+pub mod postgres;
 pub mod proxy;
 pub mod pytest;
+pub mod replicas;
 pub mod sandbox;
 pub mod server;
 pub mod wait;
@@ -18,8 +20,10 @@ pub use serde_json::{Value, json};
 
 pub use crate::{
     api::{Api, Replied, Reply},
+    postgres::Postgres,
     proxy::EngineProxy,
     pytest::Pytest,
+    replicas::Replicas,
     sandbox::Sandbox,
     server::TestServer,
     wait::{PATIENCE, eventually, eventually_some, in_time},

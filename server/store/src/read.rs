@@ -1,16 +1,14 @@
 //! Queries. Each is one statement, so it sees one committed state.
 
-use futures::TryStreamExt;
 use jiff::Timestamp;
 use lifeboat_protocol::{ActionId, ConversationId, Result, RuntimeId, state::ExecutionStatus};
 use serde::de::DeserializeOwned;
-use sqlx::QueryBuilder;
 use uuid::Uuid;
 
-use crate::{Store, decode, failed, write::bytes};
+use crate::{Store, decode, failed, sql::Value};
 
 /// A page of events ends once it is this large, however many were asked for.
-const PAGE_BYTES: usize = 8 << 20;
+const PAGE_BYTES: i64 = 8 << 20;
 
 const ACTIVE_AT: &str =
     "coalesce((SELECT logged_at FROM events WHERE conversation_id = id ORDER BY seq DESC LIMIT 1), created_at)";
@@ -58,67 +56,68 @@ fn uuid(column: &[u8]) -> Result<Uuid> {
     Uuid::from_slice(column).map_err(failed)
 }
 
-fn decode_all<T: DeserializeOwned>(rows: sqlx::Result<Vec<Vec<u8>>>) -> Result<Vec<T>> {
-    rows.map_err(failed)?.iter().map(|payload| decode(payload)).collect()
-}
-
 impl Store {
+    /// For a query of one column of bytes.
+    async fn column(&self, sql: &str, values: &[Value<'_>]) -> Result<Vec<Vec<u8>>> {
+        Ok(self.rows(sql, values).await?.into_iter().map(|(bytes,)| bytes).collect())
+    }
+
+    async fn records<T: DeserializeOwned>(&self, sql: &str, values: &[Value<'_>]) -> Result<Vec<T>> {
+        self.column(sql, values).await?.iter().map(|payload| decode(payload)).collect()
+    }
+
     pub async fn runtimes<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
-        decode_all(sqlx::query_scalar("SELECT record FROM runtimes").fetch_all(&self.readers).await)
+        self.records("SELECT record FROM runtimes", &[]).await
     }
 
     pub async fn conversation(&self, id: ConversationId) -> Result<Option<StoredConversation>> {
         let sql = "SELECT state, seq, logged_at FROM conversations LEFT JOIN events ON conversation_id = id \
-                   AND seq = (SELECT max(seq) FROM events WHERE conversation_id = id) WHERE id = ?";
-        let row: Option<(Vec<u8>, Option<u64>, Option<i64>)> =
-            sqlx::query_as(sql).bind(bytes(&id.0)).fetch_optional(&self.readers).await.map_err(failed)?;
+                   AND seq = (SELECT max(seq) FROM events WHERE conversation_id = ?) WHERE id = ?";
+        let row: Option<(Vec<u8>, Option<i64>, Option<i64>)> = self.rows(sql, &[(&id.0).into(); 2]).await?.pop();
         let Some((state, seq, at)) = row else { return Ok(None) };
         let at = at.map(Timestamp::from_microsecond).transpose().map_err(failed)?;
-        Ok(Some(StoredConversation { state, last_event: seq.zip(at) }))
+        Ok(Some(StoredConversation { state, last_event: seq.map(i64::cast_unsigned).zip(at) }))
     }
 
     pub async fn conversations(&self, query: &ConversationQuery) -> Result<Vec<ConversationId>> {
-        let mut sql = QueryBuilder::new("SELECT id FROM conversations WHERE true");
+        let (mut sql, mut values) = (String::from("SELECT id FROM conversations WHERE true"), Vec::<Value>::new());
         if let Some(runtime) = &query.runtime {
-            sql.push(" AND runtime_id = ").push_bind(bytes(&runtime.0));
+            sql += " AND runtime_id = ?";
+            values.push((&runtime.0).into());
         }
         if let Some(status) = query.status {
-            sql.push(" AND status = ").push_bind(status_name(status));
+            sql += " AND status = ?";
+            values.push(status_name(status).into());
         }
         if let Some(since) = query.quiet_since {
-            sql.push(" AND ").push(ACTIVE_AT).push(" < ").push_bind(since.as_microsecond());
+            sql += &format!(" AND {ACTIVE_AT} < ?");
+            values.push(since.into());
         }
         if let Some((created_at, id)) = &query.after {
-            sql.push(" AND (created_at, id) > (").push_bind(created_at.as_microsecond());
-            sql.push(", ").push_bind(bytes(&id.0)).push(")");
+            sql += " AND (created_at, id) > (?, ?)";
+            values.extend([Value::from(*created_at), (&id.0).into()]);
         }
-        sql.push(" ORDER BY ").push(if query.by_activity { ACTIVE_AT } else { "created_at" });
-        sql.push(", id LIMIT ").push_bind(query.limit.map_or(i64::MAX, i64::from));
-        let ids: Vec<Vec<u8>> = sql.build_query_scalar().fetch_all(&self.readers).await.map_err(failed)?;
-        ids.iter().map(|id| uuid(id).map(ConversationId)).collect()
+        sql += &format!(" ORDER BY {}, id LIMIT ?", if query.by_activity { ACTIVE_AT } else { "created_at" });
+        values.push(query.limit.map_or(i64::MAX, i64::from).into());
+        self.column(&sql, &values).await?.iter().map(|id| uuid(id).map(ConversationId)).collect()
     }
 
     /// The events from `after + 1` on, with no gaps: `limit` of them, or fewer if they are large or the log ends.
     pub async fn events(&self, conversation: ConversationId, after: u64, limit: u32) -> Result<Vec<Vec<u8>>> {
-        let sql = "SELECT payload FROM events WHERE conversation_id = ? AND seq > ? ORDER BY seq LIMIT ?";
-        let after = i64::try_from(after).unwrap_or(i64::MAX);
-        let query = sqlx::query_scalar::<_, Vec<u8>>(sql).bind(bytes(&conversation.0)).bind(after).bind(limit);
-        let (mut rows, mut page, mut size) = (query.fetch(&self.readers), Vec::new(), 0);
-        while size < PAGE_BYTES
-            && let Some(payload) = rows.try_next().await.map_err(failed)?
-        {
-            size += payload.len();
-            page.push(payload);
-        }
-        Ok(page)
+        // Neither database reads a payload to learn its length.
+        let sql = "SELECT payload FROM events WHERE conversation_id = ? AND seq > ? AND seq <= (SELECT max(seq) FROM \
+                   (SELECT seq, sum(length(payload)) OVER (ORDER BY seq) - length(payload) AS earlier FROM events \
+                   WHERE conversation_id = ? AND seq > ? AND seq <= ?) AS sizes WHERE earlier < ?) ORDER BY seq";
+        let (id, after) = (Value::from(&conversation.0), i64::try_from(after).unwrap_or(i64::MAX));
+        let last = after.saturating_add(limit.into());
+        self.column(sql, &[id, after.into(), id, after.into(), last.into(), PAGE_BYTES.into()]).await
     }
 
     pub async fn action(&self, id: ActionId) -> Result<Option<StoredAction>> {
         let sql = "SELECT owner, fingerprint, coalesce(outcome, payload) FROM actions \
                    LEFT JOIN events ON conversation_id = owner AND seq = outcome_seq WHERE id = ?";
         type Blob = Option<Vec<u8>>;
-        let row: Option<(Vec<u8>, Blob, Blob)> =
-            sqlx::query_as(sql).bind(bytes(&id.0)).fetch_optional(&self.readers).await.map_err(failed)?;
+        let row: Option<(Vec<u8>, Blob, Blob)> = self.rows(sql, &[(&id.0).into()]).await?.pop();
         let Some((owner, fingerprint, outcome)) = row else { return Ok(None) };
         let fingerprint = fingerprint.as_deref().map(uuid).transpose()?;
         Ok(Some(StoredAction { owner: uuid(&owner)?, fingerprint, outcome }))
@@ -126,19 +125,20 @@ impl Store {
 
     /// The intents that have no outcome, in the order of their acceptance.
     pub async fn unfinished_intents<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
-        let sql = "SELECT intent FROM actions WHERE intent IS NOT NULL ORDER BY position";
-        decode_all(sqlx::query_scalar(sql).fetch_all(&self.readers).await)
+        self.records("SELECT intent FROM actions WHERE intent IS NOT NULL ORDER BY position", &[]).await
     }
 
     pub async fn document<T: DeserializeOwned>(&self, kind: &str, key: &str) -> Result<Option<T>> {
-        let query = sqlx::query_scalar("SELECT body FROM documents WHERE kind = ? AND key = ?").bind(kind).bind(key);
-        Ok(decode_all(query.fetch_all(&self.readers).await)?.pop())
+        Ok(self
+            .records("SELECT body FROM documents WHERE kind = ? AND key = ?", &[kind.into(), key.into()])
+            .await?
+            .pop())
     }
 
     /// All of a kind whose key starts with `prefix`, in the order of their keys.
     pub async fn documents<T: DeserializeOwned>(&self, kind: &str, prefix: &str) -> Result<Vec<T>> {
         let sql = "SELECT body FROM documents WHERE kind = ? AND key >= ? AND key < ? ORDER BY key";
-        let query = sqlx::query_scalar(sql).bind(kind).bind(prefix).bind(format!("{prefix}{}", char::MAX));
-        decode_all(query.fetch_all(&self.readers).await)
+        let end = format!("{prefix}{}", char::MAX);
+        self.records(sql, &[kind.into(), prefix.into(), end.as_str().into()]).await
     }
 }

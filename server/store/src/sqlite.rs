@@ -1,0 +1,122 @@
+//! The store as a file in the data directory, which one server has at a time.
+
+use std::{
+    fs::{File, OpenOptions, TryLockError},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use lifeboat_protocol::{Code, Result};
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, SqliteConnection, SqlitePool,
+    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
+};
+
+use crate::{
+    Readers, Store, failed,
+    sql::{Row, Value, sqlite_arguments},
+    writer::{Commit, Failure, Transact, Writer},
+};
+
+/// Each is a thread. Reads are short, and in WAL mode never wait for the writer.
+const READERS: u32 = 4;
+/// Short batches recur, so their SQL is worth keeping prepared.
+const PREPARED_WRITES: usize = 4;
+
+impl Store {
+    /// Opens the SQLite store in an existing directory, making or migrating it as need be.
+    pub async fn open(directory: &Path) -> Result<Self> {
+        let lock = lock_directory(directory)?;
+        let path = file(directory);
+        let cannot_open = |error: &dyn std::fmt::Display| failed(format!("cannot open {}: {error}", path.display()));
+        let options = SqliteConnectOptions::new()
+            .filename(&path)
+            .create_if_missing(true)
+            .journal_mode(SqliteJournalMode::Wal)
+            .synchronous(SqliteSynchronous::Full)
+            // The log is reused, not cut back, up to this size: overwriting a file syncs faster than growing it.
+            .pragma("journal_size_limit", (64 << 20).to_string())
+            .busy_timeout(Duration::from_secs(2))
+            .disable_statement_logging();
+        let mut connection = options.connect().await.map_err(|error| cannot_open(&error))?;
+        sqlx::migrate!("migrations/sqlite").run(&mut connection).await.map_err(|error| cannot_open(&error))?;
+        let (instance, salt) =
+            sqlx::query_as("INSERT OR IGNORE INTO identity VALUES (1, ?, ?); SELECT instance, salt FROM identity")
+                .bind(uuid::Uuid::new_v4().to_string())
+                .bind(uuid::Uuid::new_v4().to_string())
+                .fetch_one(&mut connection)
+                .await
+                .map_err(|error| cannot_open(&error))?;
+        let pool = SqlitePoolOptions::new()
+            .max_connections(READERS)
+            .test_before_acquire(false)
+            .connect_lazy_with(options.read_only(true));
+        Ok(Self { writer: Writer::spawn(connection), readers: Readers::Sqlite { pool, _lock: lock }, instance, salt })
+    }
+}
+
+fn file(directory: &Path) -> PathBuf {
+    directory.join("lifeboat.db")
+}
+
+pub fn existing_file(directory: &Path) -> Result<PathBuf> {
+    let missing = || Code::NotFound.because(format!("there is no store in {}; check --data-dir", directory.display()));
+    Some(file(directory)).filter(|path| path.is_file()).ok_or_else(missing)
+}
+
+/// Keeps other servers out of a data directory for as long as the answer is kept, however the process ends.
+pub fn lock_directory(directory: &Path) -> Result<File> {
+    let shown = directory.display();
+    let unusable = |error| failed(format!("cannot use the data directory {shown}: {error}"));
+    let file = File::create(directory.join("lock")).map_err(unusable)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(Code::Conflict.because(format!(
+            "the data directory {shown} is in use by another Lifeboat server; stop that one, or pass another --data-dir"
+        ))),
+        Err(TryLockError::Error(error)) => Err(unusable(error)),
+    }
+}
+
+/// Writes one committed state of the store in `directory` to a new file. A server may be using the store meanwhile.
+pub async fn backup(directory: &Path, target: &Path) -> Result<()> {
+    let cannot = |error: &dyn std::fmt::Display| failed(format!("cannot back up to {}: {error}", target.display()));
+    let source = SqliteConnectOptions::new().filename(existing_file(directory)?).disable_statement_logging();
+    // SQLite would take a relative name that starts with `file:` for a URI.
+    let absolute = std::path::absolute(target).map_err(|error| cannot(&error))?;
+    let name = absolute.to_str().ok_or_else(|| cannot(&"the path is not UTF-8"))?;
+    let made = OpenOptions::new().write(true).create_new(true).mode(0o600).open(target);
+    let made = made.map_err(|error| cannot(&error))?;
+    let fill = async {
+        sqlx::query("VACUUM INTO ?").bind(name).execute(&mut source.connect().await?).await?;
+        sqlx::Result::<()>::Ok(made.sync_all()?)
+    };
+    fill.await.map_err(|error| {
+        let _ = std::fs::remove_file(target);
+        cannot(&error)
+    })
+}
+
+pub async fn rows<T: Row>(pool: &SqlitePool, sql: &str, values: &[Value<'_>]) -> Result<Vec<T>> {
+    let arguments = sqlite_arguments(values).map_err(failed)?;
+    sqlx::query_as_with(AssertSqlSafe(sql), arguments).fetch_all(pool).await.map_err(failed)
+}
+
+impl Transact for SqliteConnection {
+    /// The whole transaction is one query, as each query costs a round trip to the connection's thread.
+    async fn transact(&mut self, commits: &[Commit]) -> Result<(), Failure> {
+        let (mut sql, mut values, mut writes) = (String::from("BEGIN IMMEDIATE;"), Vec::new(), 0);
+        for write in commits.iter().flat_map(|commit| &commit.writes) {
+            sql += write.bind(&mut values).map_err(Failure::refused)?;
+            writes += 1;
+        }
+        sql += "COMMIT";
+        let arguments = sqlite_arguments(&values).map_err(Failure::refused)?;
+        let query = sqlx::query_with(AssertSqlSafe(sql), arguments).persistent(writes <= PREPARED_WRITES);
+        let Err(error) = query.execute(&mut *self).await else { return Ok(()) };
+        // After some errors SQLite has already rolled back, and then this fails harmlessly.
+        let _ = sqlx::raw_sql("ROLLBACK").execute(self).await;
+        Err(Failure::refused(error))
+    }
+}

@@ -1,0 +1,63 @@
+//! Two replicas on a PostgreSQL of their own, and the faults that they must outlive.
+
+use anyhow::Result;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::{Context, Postgres, TestServer, eventually, server::Builder};
+
+/// Each method returns with the roles settled, and the fields true to their names.
+pub struct Replicas {
+    pub holder: TestServer,
+    pub standby: TestServer,
+    pub postgres: Postgres,
+}
+
+impl Replicas {
+    pub async fn start(settings: Builder) -> Result<Self> {
+        let postgres = Postgres::start().await?;
+        let settings = settings.flags(&["--database-url", &postgres.url()]);
+        let holder = settings.clone().start().await?;
+        eventually("the first replica holds the lease", async || holds(&holder).await).await?;
+        Ok(Self { holder, standby: settings.start().await?, postgres })
+    }
+
+    /// Waits for the standby to take the lease. The former holder is left as it is.
+    pub async fn takeover(&mut self) -> Result<()> {
+        eventually("the standby takes over", async || holds(&self.standby).await).await?;
+        std::mem::swap(&mut self.holder, &mut self.standby);
+        Ok(())
+    }
+
+    /// On an overloaded machine a short lease can change hands by itself.
+    pub async fn settle(&mut self) -> Result<()> {
+        eventually("one replica holds the lease", async || {
+            let roles = (holds(&self.holder).await?, holds(&self.standby).await?);
+            if roles == (false, true) {
+                std::mem::swap(&mut self.holder, &mut self.standby);
+            }
+            Ok(roles.0 != roles.1)
+        })
+        .await
+    }
+
+    pub fn freeze_holder(&self) -> Result<()> {
+        signal(&self.holder, Signal::STOP)
+    }
+
+    /// Wakes a holder that was replaced while frozen, and waits until it has started afresh.
+    pub async fn thaw(&mut self) -> Result<()> {
+        let (server, before) = (&self.standby, self.standby.output().len());
+        signal(server, Signal::CONT)?;
+        let reborn = || server.output()[before..].contains("started afresh");
+        eventually("the woken replica has started afresh", async || Ok(reborn())).await?;
+        self.settle().await
+    }
+}
+
+pub async fn holds(server: &TestServer) -> Result<bool> {
+    Ok(server.get("/health").await?.header("lifeboat-role") == "holder")
+}
+
+fn signal(server: &TestServer, signal: Signal) -> Result<()> {
+    Ok(kill_process(Pid::from_raw(server.pid().try_into()?).context("no pid")?, signal)?)
+}

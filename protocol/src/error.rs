@@ -112,9 +112,10 @@ codes! {
     ModelUnavailable "model_unavailable" Person 503 true "The model provider is limited or down, and waiting is off or exhausted." "Run again later, or switch the model.";
     MaxIterations "max_iterations" Person 409 true "The run has taken as many steps as it may." "Run again to go on.";
     MaxBudget "max_budget" Person 409 false "The agent has spent as much as it may." "A new run has a new `max_budget_per_run`; `max_budget_per_task` is final.";
-    StoreFailed "store_failed" Person 503 true "The server could not write or read its store." "Check the disk of the data directory. Nothing unrecorded was run.";
+    StoreFailed "store_failed" Person 503 true "The server could not write or read its store." "Check the database, or the disk of the data directory. Nothing unrecorded was run.";
     WrongSecretKey "wrong_secret_key" Person 409 false "A stored secret was encrypted with another key." "Start the server with the earlier `LIFEBOAT_SECRET_KEY`, or set the secret again.";
     ShuttingDown "shutting_down" Person 503 true "The server is stopping." "Send the request again with the same `Idempotency-Key`.";
+    ReplicaLost "replica_lost" Person 503 true "The replica that serves the store went away." "Send the request again, with the answer's `Idempotency-Key` if it has one; otherwise check its effects first.";
     Internal "internal" Person 500 false "Something unforeseen went wrong." "Report the details.";
 }
 

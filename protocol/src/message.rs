@@ -87,6 +87,10 @@ pub struct Hello {
     pub version: u32,
     /// Echoed in `Welcome`. Whatever arrives before that was meant for an earlier link.
     pub nonce: u64,
+    /// Of the server's lease; 0 without replicas. A guest ignores a `Hello` or a `Start` of an earlier term than one
+    /// that it has been greeted in: a frozen server may finish a write long after it was replaced.
+    #[serde(default)]
+    pub term: u64,
     /// Made if it is missing.
     pub working_dir: String,
     /// Who runs actions, as Docker's `USER`: `name`, `uid`, `name:group` or `uid:gid`. `None` is the guest's own user.
@@ -128,6 +132,9 @@ pub struct Start {
     pub id: ActionId,
     /// From 1.
     pub attempt: u32,
+    /// As in `Hello`.
+    #[serde(default)]
+    pub term: u64,
     pub scope: Scope,
     pub action: Action,
     pub plan: Plan,

@@ -5,6 +5,7 @@
 
 pub mod engine;
 mod errand;
+mod fence;
 mod handle;
 mod ledger;
 mod link;
@@ -13,6 +14,7 @@ pub mod policy;
 mod pool;
 mod supervisor;
 
+pub use fence::Fence;
 pub use handle::{Runtime, Submission, Ticket};
 pub use ledger::{Checkpoint, Ledger, News, Origin, Record};
 pub use link::pipe::{Pipe, PipeReader, PipeWriter};

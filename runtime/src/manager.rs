@@ -38,6 +38,8 @@ pub struct Settings {
     /// For a runtime with no `idle_seconds` of its own.
     pub idle_seconds: Option<f64>,
     pub max_runtimes: usize,
+    /// Of this server's lease, where there is one; else 0.
+    pub term: u64,
 }
 
 /// What to make a runtime from.

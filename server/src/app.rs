@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Instant};
 use anyhow::Context;
 use lifeboat_protocol::{Code, Result};
 use lifeboat_runtime::{
-    Manager, Settings,
-    engine::{Engine, Options, docker::Docker, local::Local},
+    Fence, Manager, Settings,
+    engine::{Engine, Options, docker::Docker, fenced::Fenced, local::Local},
 };
-use lifeboat_store::Store;
+use lifeboat_store::{Store, Write};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
@@ -53,16 +53,33 @@ pub struct App {
     pub halted: CancellationToken,
 }
 
+/// A replica's hold on a store that it shares.
+pub struct Tenure {
+    pub term: u64,
+    pub fence: Fence,
+}
+
 impl App {
-    /// Opens the store and takes over what an earlier server left. It does not wait for the engine.
+    /// Opens the data directory's store and takes over what an earlier server left. It does not wait for the engine.
     pub async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
         config.make_data_dir()?;
-        let store = Arc::new(Store::open(&config.data_dir).await?);
+        let store = Store::open(&config.data_dir).await?;
+        Self::open_on(config, store, None).await
+    }
+
+    pub async fn open_on(config: Config, store: Store, tenure: Option<Tenure>) -> anyhow::Result<Arc<Self>> {
+        let store = Arc::new(store);
         // The store's lock is held, so whatever is there is a dead server's.
         let _ = std::fs::remove_dir_all(config.spool_dir());
         std::fs::create_dir_all(config.spool_dir()).context("cannot make `spool` in the data directory")?;
         let conversations = Arc::new(Conversations::new(store.clone()));
-        let vault = Vault::load(&config.data_dir, store.salt())?;
+        let (vault, engine, term) = match tenure {
+            Some(Tenure { term, fence }) => {
+                let engine = Fenced { engine: shared_engine(&config, &store).await?, fence };
+                (Vault::shared(&store).await?, Arc::new(engine) as Arc<dyn Engine>, term)
+            }
+            None => (Vault::load(&config.data_dir, store.salt())?, engine(&config, store.instance())?, 0),
+        };
         let secrets = Arc::new(Secrets::load(&store, &vault).await?);
         let (readied, ready_runtimes) = tokio::sync::mpsc::unbounded_channel();
         let ledger = StoreLedger {
@@ -77,11 +94,12 @@ impl App {
             timeouts: config.timeouts.clone(),
             idle_seconds: config.runtimes.idle_seconds,
             max_runtimes: config.runtimes.max,
+            term,
         };
         let app = Arc::new(Self {
             started: Instant::now(),
             keys: Keys::load(&config.data_dir, store.salt())?,
-            runtimes: Manager::new(engine(&config, store.instance())?, Arc::new(ledger), settings),
+            runtimes: Manager::new(engine, Arc::new(ledger), settings),
             default_runtime: DefaultRuntime::default(),
             checkpoints: Checkpoints::load(&store).await?,
             conversations,
@@ -119,6 +137,18 @@ impl App {
             false => Ok(()),
         }
     }
+}
+
+/// The local engine's sandboxes are folders of one machine. They stay in the data directory of the first holder.
+async fn shared_engine(config: &Config, store: &Store) -> Result<Arc<dyn Engine>> {
+    let (mut config, (kind, key)) = (config.clone(), ("local engine", "directory"));
+    if config.engine == EngineKind::Local {
+        match store.document(kind, key).await? {
+            Some(directory) => config.data_dir = directory,
+            None => store.commit(vec![Write::document(kind, key, None, &config.data_dir)?]).await?,
+        }
+    }
+    engine(&config, store.instance())
 }
 
 pub fn engine(config: &Config, instance: &str) -> Result<Arc<dyn Engine>> {

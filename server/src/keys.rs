@@ -69,11 +69,22 @@ impl Keys {
 
 /// The key in the first of `variables` that is set, else the one in `file`.
 pub fn find(variables: &[&'static str], file: PathBuf) -> anyhow::Result<(String, Source)> {
-    let set = |name| Some((std::env::var(name).ok().filter(|key| !key.trim().is_empty())?, Source::Variable(name)));
-    match variables.iter().copied().find_map(set) {
+    match in_environment(variables) {
         Some(found) => Ok(found),
         None => Ok((stored_secret(&file)?, Source::File(file))),
     }
+}
+
+pub fn in_environment(variables: &[&'static str]) -> Option<(String, Source)> {
+    let value = |name| std::env::var(name).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+    variables.iter().find_map(|&name| Some((value(name)?, Source::Variable(name))))
+}
+
+/// The server's key, for a store in PostgreSQL.
+pub fn shared_key() -> anyhow::Result<(String, Source)> {
+    in_environment(&VARIABLES).context(
+        "set LIFEBOAT_API_KEY: servers on PostgreSQL share no directory, so the key cannot be kept in a file there",
+    )
 }
 
 /// Reads a secret from a file that only its owner can read, making one up the first time.

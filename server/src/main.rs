@@ -9,6 +9,7 @@ mod api;
 mod app;
 mod checkpoints;
 mod cli;
+mod cluster;
 mod config;
 mod conversation;
 mod dialect;

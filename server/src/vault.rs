@@ -1,4 +1,4 @@
-//! Encrypts what must not be stored in the clear. The key is never in the store.
+//! Encrypts what must not be stored in the clear. The store alone is never enough to read it.
 
 use std::path::Path;
 
@@ -8,6 +8,7 @@ use chacha20poly1305::{
     aead::{Aead, KeyInit},
 };
 use lifeboat_protocol::{Code, Result};
+use lifeboat_store::{Store, Write};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
@@ -17,6 +18,9 @@ use crate::keys::{self, Source};
 const VARIABLES: [&str; 2] = ["LIFEBOAT_SECRET_KEY", "OH_SECRET_KEY"];
 /// Long enough to be drawn at random for every value.
 const NONCE_BYTES: usize = 24;
+const KEY_FILE: &str = "secret-key";
+/// The document in which a store that was copied from SQLite keeps its first key, sealed with the shared one.
+const INHERITED: (&str, &str) = ("vault", "inherited key");
 
 pub struct Vault {
     cipher: XChaCha20Poly1305,
@@ -27,10 +31,36 @@ pub struct Vault {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sealed(String);
 
+/// The secret key where one is set, else the server's key.
+pub fn shared_key() -> anyhow::Result<(String, Source)> {
+    keys::in_environment(&VARIABLES).map_or_else(keys::shared_key, Ok)
+}
+
 impl Vault {
     pub fn load(data_dir: &Path, salt: &str) -> anyhow::Result<Self> {
-        let (key, source) = keys::find(&VARIABLES, data_dir.join("secret-key"))?;
+        let (key, source) = keys::find(&VARIABLES, data_dir.join(KEY_FILE))?;
         Ok(Self::new(key.trim(), salt, source))
+    }
+
+    /// For a store in PostgreSQL, where the key follows from the replicas' settings.
+    pub async fn shared(store: &Store) -> anyhow::Result<Self> {
+        let (key, source) = shared_key()?;
+        let vault = Self::new(&key, store.salt(), source);
+        let inherited = store.document::<Sealed>(INHERITED.0, INHERITED.1).await?;
+        Ok(match inherited.and_then(|sealed| vault.open(&sealed).ok()) {
+            Some(key) => Self::new(&key, store.salt(), vault.source),
+            None => vault,
+        })
+    }
+
+    /// What lets `shared` open, in a copy of this directory's store, the values that `load` sealed.
+    pub fn bequest(data_dir: &Path, salt: &str) -> anyhow::Result<Option<Write>> {
+        let (file, (shared, source)) = (data_dir.join(KEY_FILE), shared_key()?);
+        if keys::in_environment(&VARIABLES).is_some() || !file.exists() {
+            return Ok(None);
+        }
+        let sealed = Self::new(&shared, salt, source).seal(&keys::stored_secret(&file)?);
+        Ok(Some(Write::document(INHERITED.0, INHERITED.1, None, &sealed)?))
     }
 
     fn new(key: &str, salt: &str, source: Source) -> Self {

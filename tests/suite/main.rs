@@ -1,6 +1,7 @@
 //! Black-box tests of the real binary, one module a topic.
 //!
-//! A test that needs Docker has `docker` in its path, so that `tests/run` can leave it out and name it.
+//! A test that needs Docker has `docker` in its path, and one that needs PostgreSQL `postgres`, so that
+//! `tests/run` can leave it out and name it.
 
 mod actions;
 mod agent;
@@ -14,6 +15,7 @@ mod housekeeping;
 mod idempotency;
 mod keys;
 mod log;
+mod postgres;
 mod restarts;
 mod settings;
 mod timeouts;

@@ -45,6 +45,8 @@ pub struct Reactor {
     life: String,
     /// Nothing runs before the first `Hello`, which says as whom.
     greeted: bool,
+    /// The latest that a `Hello` has named.
+    term: u64,
     /// What ended with the previous guest. Every `Welcome` has it, since the first may never arrive.
     ended_jobs: Vec<Job>,
     python_lost: bool,
@@ -68,7 +70,16 @@ impl Reactor {
         };
         let python_lost = role == Role::Primary && python::take_lost(&cx.state_dir);
         let life = journal::random_id();
-        Ok(Self { cx, signals, tasks: BTreeMap::new(), life, greeted: false, ended_jobs: Vec::new(), python_lost })
+        Ok(Self {
+            cx,
+            signals,
+            tasks: BTreeMap::new(),
+            life,
+            greeted: false,
+            term: 0,
+            ended_jobs: Vec::new(),
+            python_lost,
+        })
     }
 
     pub fn run(mut self) {
@@ -144,6 +155,8 @@ impl Reactor {
 
     fn obey(&mut self, message: ToGuest) {
         match message {
+            ToGuest::Hello(hello) if hello.term < self.term => {}
+            ToGuest::Start(start) if start.term < self.term => {}
             ToGuest::Hello(hello) => self.greet(hello),
             _ if !self.greeted => {}
             ToGuest::Ping => self.pong(),
@@ -175,6 +188,7 @@ impl Reactor {
     fn greet(&mut self, hello: Hello) {
         self.close_pipes();
         let nonce = hello.nonce;
+        self.term = hello.term;
         self.cx.link.discard_unsent();
         self.cx.sandbox.configure(hello);
         self.tell_all(|| Event::SecretsChanged);

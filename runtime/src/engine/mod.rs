@@ -5,6 +5,7 @@
 //! permanent.
 
 pub mod docker;
+pub mod fenced;
 mod guest;
 mod layout;
 pub mod local;

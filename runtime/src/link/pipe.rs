@@ -81,7 +81,13 @@ fn broken() -> Error {
 
 impl Pipes {
     pub(super) fn new(outbox: Outbox) -> Self {
-        Self { outbox, next_id: AtomicU32::new(1), slots: Mutex::new(Some(HashMap::new())), used: false.into() }
+        // Not from 1, so that a late frame of a replaced server meets no pipe of its successor's.
+        Self {
+            outbox,
+            next_id: AtomicU32::new(rand::random()),
+            slots: Mutex::new(Some(HashMap::new())),
+            used: false.into(),
+        }
     }
 
     pub async fn open(self: &Arc<Self>, scope: Scope, target: PipeTarget) -> Result<Pipe> {

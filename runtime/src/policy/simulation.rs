@@ -85,7 +85,7 @@ impl World {
                     false => Action::Exec(Exec { replay, ..Exec::default() }),
                 };
                 let id = Uuid::from_u128(self.intents.len() as u128).into();
-                let start = Start { id, attempt: 1, scope: None, action, plan: Plan::default() };
+                let start = Start { id, attempt: 1, term: 0, scope: None, action, plan: Plan::default() };
                 self.intents.push((start.clone(), self.epoch.to_string()));
                 self.pending.accept(start, None, ());
             }

@@ -89,6 +89,7 @@ async fn hello(world: &World, record: &Record) -> Result<Hello> {
     Ok(Hello {
         version: VERSION,
         nonce: rand::random(),
+        term: world.settings.term,
         working_dir: record.layout.working_dir.clone(),
         user: record.layout.user.clone(),
         env: record.spec.env.clone(),

@@ -196,7 +196,8 @@ impl Supervisor {
         let Submission { id, scope, action, working_dir, .. } = submission;
         let mut plan = self.world.settings.timeouts.plan(&action);
         plan.working_dir = working_dir;
-        self.pending.accept(Start { id, attempt: 1, scope, action, plan }, sent_in, waiter);
+        let term = self.world.settings.term;
+        self.pending.accept(Start { id, attempt: 1, term, scope, action, plan }, sent_in, waiter);
     }
 
     fn waiter(&self, submission: &Submission, reply: oneshot::Sender<Observation>) -> Waiter {

@@ -29,7 +29,7 @@ fn lives(pid: Pid) -> bool {
 async fn run(sandbox: &Sandbox<'_>, script: &str) {
     let (mut link, _) = sandbox.greet().await;
     let action = Action::from_json(json!({"kind": "exec", "argv": ["sh", "-c", script]})).unwrap();
-    let start = Start { id: new_id(), attempt: 1, scope: None, action, plan: Plan::default() };
+    let start = Start { id: new_id(), attempt: 1, term: 0, scope: None, action, plan: Plan::default() };
     link.send(ToGuest::Start(Box::new(start))).await;
     while !matches!(link.receive().await, FromGuest::Finished(_)) {}
 }

@@ -82,6 +82,7 @@ impl<'a> Sandbox<'a> {
         let Layout { working_dir, user, new_paths, .. } = self.layout.clone();
         let env = self.spec.env.clone();
         link.send(ToGuest::Hello(Hello {
+            term: 0,
             version: VERSION,
             nonce,
             working_dir,

@@ -1,7 +1,8 @@
 //! The command line.
 
 mod demo;
-mod serve;
+pub mod serve;
+mod store;
 
 use std::{
     io::{IsTerminal, Read},
@@ -39,6 +40,9 @@ enum Command {
     },
     /// Exit with 0 if the server on this machine answers
     Health(Flags),
+    /// Back up a SQLite store, or copy it into PostgreSQL
+    #[command(subcommand)]
+    Store(store::Command),
     /// Read a provider's raw HTTP response, or terminal text, on stdin, and say when it would be retried
     Explain {
         /// The time at which it was received, in RFC 3339 [default: now]
@@ -68,6 +72,7 @@ fn run() -> anyhow::Result<()> {
         Command::Serve(flags) => block_on(serve::serve(Config::load(&flags)?)),
         Command::Demo { image } => block_on(demo::demo(Config::load(&Flags { image, ..Flags::default() })?)),
         Command::Health(flags) => block_on(health(Config::load(&flags)?)),
+        Command::Store(command) => block_on(command.run()),
         Command::Explain { now, config } => explain(now, &Config::load(&Flags { config, ..Flags::default() })?),
     }
 }
@@ -77,6 +82,8 @@ fn start_logging(default: &str) -> anyhow::Result<()> {
     let filter = EnvFilter::try_new(directives).context("LIFEBOAT_LOG")?;
     // It would log what MCP servers say, secrets included. Their failures are in the observations.
     let filter = filter.add_directive("rmcp=off".parse()?);
+    // It would log the values of a database URL's unknown parameters, which may be passwords.
+    let filter = filter.add_directive("sqlx_postgres::options=off".parse()?);
     let colour = std::io::stderr().is_terminal();
     tracing_subscriber::fmt()
         .with_env_filter(filter)

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Context;
 use axum::serve::ListenerExt;
+use futures::FutureExt;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -16,19 +17,23 @@ use tokio::{
 
 use crate::{
     app::App,
+    cluster,
     config::{Config, EngineKind},
     housekeeping, http,
     keys::Source,
 };
 
 /// For the last answers to reach callers who were sent away.
-const FAREWELL: Duration = Duration::from_millis(500);
+pub const FAREWELL: Duration = Duration::from_millis(500);
 
 pub async fn serve(config: Config) -> anyhow::Result<()> {
+    if let Some(url) = config.database_url.clone() {
+        return cluster::serve(config, url).await;
+    }
     let stop = stop_signal()?;
     let listener = listen(&config).await?;
     let app = App::open(config).await?;
-    greet(&app, reachable(listener.local_addr()?));
+    greet(&app.config, &app.keys.source, reachable(listener.local_addr()?));
     tokio::spawn(warn_of_a_missing_engine(app.clone()));
     run(app, listener, stop).await
 }
@@ -70,7 +75,14 @@ pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
 pub async fn run(app: Arc<App>, listener: TcpListener, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     let server = axum::serve(listener, http::service(app.clone()));
-    let mut server = tokio::spawn(server.with_graceful_shutdown(app.draining.clone().cancelled_owned()).into_future());
+    let server = tokio::spawn(server.with_graceful_shutdown(app.draining.clone().cancelled_owned()).into_future());
+    work_until(app, stop, server.map(drop)).await;
+    Ok(())
+}
+
+/// Does the background work until `stop`, then drains. `answered` ends once no request is left.
+pub async fn work_until(app: Arc<App>, stop: impl Future<Output = ()>, answered: impl Future<Output = ()>) {
+    let mut answered = std::pin::pin!(answered);
     let housekeeping = tokio::spawn(housekeeping::run(app.clone()));
     let shared = app.clone();
     app.work.spawn(async move { shared.runtimes.keep_pool(shared.config.pool.size, &shared.draining).await });
@@ -81,24 +93,22 @@ pub async fn run(app: Arc<App>, listener: TcpListener, stop: impl Future<Output 
     app.work.close();
     let drained = async {
         app.work.wait().await;
-        let _ = (&mut server).await;
+        (&mut answered).await;
     };
     if timeout(Duration::from_secs_f64(app.config.drain_seconds), drained).await.is_err() {
         app.halted.cancel();
-        let _ = timeout(FAREWELL, server).await;
+        let _ = timeout(FAREWELL, answered).await;
     }
-    Ok(())
 }
 
-fn greet(app: &App, address: SocketAddr) {
-    let source = &app.keys.source;
+pub fn greet(config: &Config, source: &Source, address: SocketAddr) {
     let mut text =
         format!("Lifeboat is listening on http://{address}\nThe API is described at http://{address}/docs\n");
     text += &match source {
         Source::Variable(_) => format!("Its key is the value of {source}.\n"),
         Source::File(_) => format!("Its key is in {source}\n"),
     };
-    if app.config.engine == EngineKind::Local {
+    if config.engine == EngineKind::Local {
         text += "The engine is `local`: there is no isolation. Actions run on this machine, as this user, and can read \
                  and change whatever this user can, the server's key included.\n";
     }
@@ -111,7 +121,7 @@ fn greet(app: &App, address: SocketAddr) {
     let _ = std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes());
 }
 
-async fn warn_of_a_missing_engine(app: Arc<App>) {
+pub async fn warn_of_a_missing_engine(app: Arc<App>) {
     if let Err(error) = app.runtimes.engine().version().await {
         tracing::warn!(
             "{error}. No runtime can start until it answers; `--engine local` needs none, and isolates nothing"

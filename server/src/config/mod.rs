@@ -2,13 +2,14 @@
 
 mod sources;
 
-use std::{os::unix::fs::DirBuilderExt, path::PathBuf};
+use std::{os::unix::fs::DirBuilderExt, path::PathBuf, time::Duration};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use lifeboat_runtime::{
     engine::DEFAULT_IMAGE,
     policy::{commands::Timeouts, ladder::Rules},
 };
+use lifeboat_store::DatabaseUrl;
 use serde::Deserialize;
 
 pub use self::sources::{Flags, load_dotenv};
@@ -21,7 +22,11 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub image: String,
     pub engine: EngineKind,
-    pub database_url: Option<String>,
+    pub database_url: Option<DatabaseUrl>,
+    /// Where other replicas reach this one, if not at the address that it listens on.
+    pub advertise_url: Option<String>,
+    /// How long a silent replica keeps the store.
+    pub lease_seconds: f64,
     /// The address that clients use, where it is not the `Host` that they send: behind TLS or a path prefix.
     pub public_url: Option<String>,
     /// A guest for an engine of another architecture or system than the server's.
@@ -61,11 +66,26 @@ pub struct Pool {
     pub size: usize,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct StoreSettings {
     /// Everything is kept for ever if absent.
     pub retention_days: Option<f64>,
+    /// How long requests wait for a PostgreSQL that is away.
+    pub wait_seconds: f64,
+}
+
+impl Default for StoreSettings {
+    fn default() -> Self {
+        // Enough for a restart or a failover, and less than most proxies wait for an answer.
+        Self { retention_days: None, wait_seconds: 30.0 }
+    }
+}
+
+impl StoreSettings {
+    pub fn patience(&self) -> Duration {
+        Duration::from_secs_f64(self.wait_seconds)
+    }
 }
 
 impl Default for Config {
@@ -79,6 +99,9 @@ impl Default for Config {
             image: DEFAULT_IMAGE.into(),
             engine: EngineKind::Docker,
             database_url: None,
+            advertise_url: None,
+            // Outlasts a busy host's pauses, and leaves half of 15 s for the next holder to start.
+            lease_seconds: 8.0,
             public_url: None,
             guest_binary: None,
             // Within the ten seconds that `docker stop` allows.
@@ -120,6 +143,7 @@ impl Config {
         for (key, value, most) in [
             ("[runtimes] idle_seconds", self.runtimes.idle_seconds, 1e9),
             ("[runtimes] sweep_seconds", Some(self.runtimes.sweep_seconds), 86_400.0),
+            ("[store] wait_seconds", Some(self.store.wait_seconds), 3600.0),
             ("[store] retention_days", self.store.retention_days, 36_500.0),
         ] {
             ensure!(value.is_none_or(|value| (1e-6..=most).contains(&value)), "{key} must be above 0, at most {most}");
@@ -128,8 +152,14 @@ impl Config {
             let web = reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
             ensure!(web, "public_url must be an address such as https://lifeboat.example.com");
         }
-        if self.database_url.is_some() {
-            bail!("database_url: this release stores only in SQLite, in the data directory");
+        ensure!((2.0..=600.0).contains(&self.lease_seconds), "lease_seconds must be from 2 to 600");
+        if let Some(url) = &self.advertise_url {
+            let bare =
+                |url: reqwest::Url| url.scheme() == "http" && url.as_str() == url.origin().ascii_serialization() + "/";
+            ensure!(
+                reqwest::Url::parse(url).is_ok_and(bare),
+                "advertise_url must be an address such as http://10.0.0.5:8000"
+            );
         }
         Ok(())
     }

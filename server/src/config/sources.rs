@@ -8,8 +8,19 @@ use config::{File, FileFormat, Source, Value, ValueKind};
 use super::Config;
 
 /// Each is also the variable `LIFEBOAT_<KEY>`.
-const FLAT_KEYS: &[&str] =
-    &["host", "port", "data_dir", "image", "engine", "database_url", "public_url", "guest_binary", "drain_seconds"];
+const FLAT_KEYS: &[&str] = &[
+    "host",
+    "port",
+    "data_dir",
+    "image",
+    "engine",
+    "database_url",
+    "public_url",
+    "guest_binary",
+    "drain_seconds",
+    "advertise_url",
+    "lease_seconds",
+];
 /// Each key in one is also the variable `LIFEBOAT_<TABLE>_<KEY>`.
 const TABLES: &[&str] = &["recovery", "timeouts", "provider_recovery", "runtimes", "pool", "store"];
 /// OpenHands' variables. Ours beat them.
@@ -47,7 +58,7 @@ pub struct Flags {
     /// `docker`, or `local` to run actions on this machine with no isolation [default: docker]
     #[arg(long)]
     pub engine: Option<String>,
-    /// A database to use in place of the data directory's SQLite file
+    /// A PostgreSQL database to use in place of the data directory's SQLite file; replicas share one
     #[arg(long, value_name = "URL")]
     pub database_url: Option<String>,
 }

@@ -32,14 +32,19 @@ impl FromRequestParts<Arc<App>> for Caller {
     }
 }
 
+pub fn sent_keys(headers: &HeaderMap) -> [Option<&str>; 3] {
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let bearer = text(header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
+    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.trim());
+    [text("x-session-api-key"), bearer, text("x-api-key")]
+}
+
 impl Caller {
     /// `extra_key` is one that came some other way than in a header.
     pub fn authenticate(app: &Arc<App>, parts: &Parts, extra_key: Option<&str>) -> Result<Self> {
-        let text = |name| parts.headers.get(name).and_then(|value| value.to_str().ok());
-        let bearer = text(header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
-        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.trim());
+        let [session, bearer, plain] = sent_keys(&parts.headers);
         // Some clients send two keys: the server's, and that of the runtime that they mean.
-        let sent = [extra_key, text("x-session-api-key"), bearer, text("x-api-key")];
+        let sent = [extra_key, session, bearer, plain];
         let accesses = sent.map(|key| app.keys.check(key?));
         let keyed_runtime = accesses.iter().find_map(|access| match access {
             Some(Access::Runtime(id)) => Some(*id),

@@ -22,7 +22,7 @@ use tower_http::{
 use tracing::Span;
 
 pub use self::{
-    caller::Caller,
+    caller::{Caller, sent_keys},
     extract::{Body, Json, Path, Query},
     problem::{Problem, ProblemBody, Reply},
 };

@@ -14,7 +14,7 @@ use anyhow::{bail, ensure};
 use clap::Parser;
 use futures::future::try_join_all;
 use lifeboat_tests::{
-    Context, Replied, Result, Sandbox, TestServer, Value,
+    Api, Context, Replicas, Replied, Result, Sandbox, TestServer, Value,
     docker::{self, docker},
     eventually, eventually_some, json, text,
 };
@@ -24,6 +24,17 @@ use tokio::{sync::Mutex, time::sleep};
 /// About twice a restart, so that faults meet both working containers and recoveries.
 const LONGEST_PAUSE_MS: u64 = 1200;
 const PROGRESS_EVERY: usize = 50;
+/// With replicas, every other fault is the next of these.
+const REPLICA_FAULTS: [Fault; 6] = [
+    Fault::KillServer,
+    Fault::CrashDatabase,
+    Fault::FreezeServer,
+    Fault::StopServer,
+    Fault::RestartDatabase,
+    Fault::KillStandby,
+];
+/// A caller turns to the other replica after this long, as a load balancer would.
+const FAILOVER: Duration = Duration::from_secs(10);
 
 #[derive(Parser)]
 struct Options {
@@ -35,6 +46,9 @@ struct Options {
     /// Runtimes that take actions and faults at once.
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
     runtimes: u8,
+    /// Two replicas on PostgreSQL, which are killed, frozen and restarted too.
+    #[arg(long)]
+    replicas: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +57,43 @@ enum Fault {
     Remove,
     Pause,
     KillServer,
+    FreezeServer,
+    StopServer,
+    KillStandby,
+    RestartDatabase,
+    CrashDatabase,
+}
+
+enum Servers {
+    One(Box<TestServer>),
+    Two(Box<Replicas>),
+}
+
+impl Servers {
+    fn all(&self) -> Vec<&TestServer> {
+        match self {
+            Self::One(server) => vec![server],
+            Self::Two(replicas) => vec![&replicas.holder, &replicas.standby],
+        }
+    }
+
+    async fn suffer(&mut self, fault: Fault) -> Result<()> {
+        let replicas = match self {
+            Self::One(server) => return server.restart().await,
+            Self::Two(replicas) => replicas,
+        };
+        replicas.settle().await?;
+        match fault {
+            Fault::FreezeServer => replicas.freeze_holder()?,
+            Fault::StopServer => ensure!(replicas.holder.terminate().await?.success(), "the holder did not end well"),
+            Fault::KillStandby => return replicas.standby.restart().await,
+            Fault::RestartDatabase => return replicas.postgres.stop().await.and(replicas.postgres.resume().await),
+            Fault::CrashDatabase => return replicas.postgres.crash().await.and(replicas.postgres.resume().await),
+            _ => replicas.holder.kill().await?,
+        }
+        replicas.takeover().await?;
+        if fault == Fault::FreezeServer { replicas.thaw().await } else { replicas.standby.restart().await }
+    }
 }
 
 /// For each runtime, its faults with the pause before each.
@@ -50,6 +101,7 @@ fn plan(seed: u64, options: &Options) -> Vec<Vec<(Duration, Fault)>> {
     let (mut random, mut plans) = (StdRng::seed_from_u64(seed), vec![Vec::new(); options.runtimes.into()]);
     for turn in 0..options.faults {
         let fault = match random.random_range(0..10) {
+            _ if options.replicas && turn % 2 == 0 => REPLICA_FAULTS[turn / 2 % REPLICA_FAULTS.len()],
             0..4 => Fault::Kill,
             4..7 => Fault::Remove,
             7..9 => Fault::Pause,
@@ -62,12 +114,12 @@ fn plan(seed: u64, options: &Options) -> Vec<Vec<(Duration, Fault)>> {
 }
 
 /// A fault counts only once it has met a running container.
-async fn inflict(fault: Fault, sandbox: &Sandbox, server: &Mutex<TestServer>) -> Result<()> {
+async fn inflict(fault: Fault, sandbox: &Sandbox, server: &Mutex<Servers>) -> Result<()> {
     let command: &[&str] = match fault {
-        Fault::KillServer => return server.lock().await.restart().await,
         Fault::Kill => &["kill"],
         Fault::Remove => &["rm", "--force"],
         Fault::Pause => &["pause"],
+        _ => return server.lock().await.suffer(fault).await,
     };
     let label = format!("label=lifeboat.runtime={}", sandbox.runtime_id);
     eventually(&format!("runtime {} has a container for {fault:?}", sandbox.runtime_id), async || {
@@ -87,8 +139,14 @@ fn append(line: usize) -> Value {
 }
 
 /// What the caller was told, which is null when recovery gave up. It resends, as a careful client does.
-async fn send(sandbox: &Sandbox, line: usize) -> Result<Value> {
-    let call = async || sandbox.action(&append(line)).header("idempotency-key", line).reply().await.map(Some);
+async fn send(sandbox: &Sandbox, apis: &[Api], line: usize) -> Result<Value> {
+    let mut turns = apis.iter().cycle().skip(line / 2);
+    let call = async || {
+        let sandbox = Sandbox { api: turns.next().context("no server")?.clone(), ..sandbox.clone() };
+        let request = sandbox.action(&append(line)).header("idempotency-key", line);
+        let reply = if apis.len() == 1 { request } else { request.timeout(FAILOVER) }.reply().await?;
+        Ok(Some(reply).filter(|reply| !matches!(text(&reply.json(), "code"), "shutting_down" | "replica_lost")))
+    };
     let reply = eventually_some(&format!("line {line} of {} is answered", sandbox.path), call).await?;
     if reply.json()["code"] == "runtime_disconnected" { Ok(Value::Null) } else { reply.expect(200) }
 }
@@ -127,8 +185,9 @@ async fn audit(sandbox: &Sandbox, answers: &[Value], tally: &mut BTreeMap<String
     Ok(())
 }
 
-async fn chaos(seed: u64, options: &Options, server: &Mutex<TestServer>) -> Result<BTreeMap<String, usize>> {
-    let (api, plans) = (server.lock().await.api.clone(), plan(seed, options));
+async fn chaos(seed: u64, options: &Options, server: &Mutex<Servers>) -> Result<BTreeMap<String, usize>> {
+    let apis: Vec<_> = server.lock().await.all().iter().map(|server| server.api.clone()).collect();
+    let (api, plans) = (&apis[0], plan(seed, options));
     let sandboxes = try_join_all(plans.iter().map(|_| api.conversation(json!({})))).await?;
     let inflicted = Cell::new(0_usize);
     let faults = try_join_all(sandboxes.iter().zip(&plans).map(async |(sandbox, plan)| {
@@ -146,7 +205,7 @@ async fn chaos(seed: u64, options: &Options, server: &Mutex<TestServer>) -> Resu
         let mut answers = Vec::new();
         loop {
             let calm = inflicted.get() == options.faults;
-            let answer = send(sandbox, answers.len()).await?;
+            let answer = send(sandbox, &apis, answers.len()).await?;
             let works_again = calm && answer["status"] == "completed";
             answers.push(answer);
             if works_again {
@@ -164,7 +223,7 @@ async fn chaos(seed: u64, options: &Options, server: &Mutex<TestServer>) -> Resu
         audit(sandbox, &answers, &mut tally).await.with_context(|| format!("in runtime {}", sandbox.runtime_id))?;
         api.delete(&sandbox.path).await?.ok()?;
     }
-    let label = format!("lifeboat.instance={}", server.lock().await.instance);
+    let label = format!("lifeboat.instance={}", server.lock().await.all()[0].instance);
     eventually("nothing is left in the engine", async || {
         let left = docker::labelled(&label)?;
         ensure!(left.is_empty(), "leaked: {left:?}");
@@ -179,13 +238,18 @@ async fn main() -> Result<()> {
     let (options, started) = (Options::parse(), Instant::now());
     let seed = options.seed.unwrap_or_else(rand::random);
     println!("Seed {seed}: {} faults on {} runtimes", options.faults, options.runtimes);
-    let server = Mutex::new(TestServer::docker().start().await?);
+    let server = Mutex::new(match options.replicas {
+        true => Servers::Two(Replicas::start(TestServer::docker().env("LIFEBOAT_LEASE_SECONDS", 3)).await?.into()),
+        false => Servers::One(TestServer::docker().start().await?.into()),
+    });
     let outcome = tokio::select! {
         outcome = chaos(seed, &options, &server) => outcome,
         _ = tokio::signal::ctrl_c() => bail!("interrupted"),
     };
     let server = server.into_inner();
-    for (what, count) in outcome.inspect_err(|_| eprintln!("{}", server.output()))? {
+    for (what, count) in
+        outcome.inspect_err(|_| server.all().iter().for_each(|server| eprintln!("{}", server.output())))?
+    {
         println!("{count:>8}  {what}");
     }
     let seconds = started.elapsed().as_secs();

@@ -46,7 +46,14 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
 pub fn start(action: Value) -> Start {
     static NEXT: AtomicU32 = AtomicU32::new(1);
     let id = format!("{:032x}", NEXT.fetch_add(1, Ordering::Relaxed)).parse().unwrap();
-    Start { id, attempt: 1, scope: None, action: serde_json::from_value(action).unwrap(), plan: Plan::default() }
+    Start {
+        id,
+        attempt: 1,
+        term: 0,
+        scope: None,
+        action: serde_json::from_value(action).unwrap(),
+        plan: Plan::default(),
+    }
 }
 
 pub fn run(command: &str) -> Start {
@@ -116,10 +123,10 @@ impl Guest {
         String::from_utf8_lossy(&command.output().unwrap().stdout).into_owned()
     }
 
-    pub fn greet(&mut self) {
-        let nonce = self.welcome.nonce + 1;
-        self.socket.set_read_timeout(Some(DEADLINE)).unwrap();
+    /// Says hello in a term, and waits for no answer.
+    pub fn hello(&mut self, term: u64, nonce: u64) {
         self.send(ToGuest::Hello(Hello {
+            term,
             version: VERSION,
             nonce,
             working_dir: self.dir.path().join("work").display().to_string(),
@@ -128,6 +135,12 @@ impl Guest {
             new_paths: Vec::new(),
             secrets: vec![(None, self.secrets.clone())],
         }));
+    }
+
+    pub fn greet(&mut self) {
+        let nonce = self.welcome.nonce + 1;
+        self.socket.set_read_timeout(Some(DEADLINE)).unwrap();
+        self.hello(0, nonce);
         self.welcome = self.expect(|message| match message {
             FromGuest::Welcome(welcome) if welcome.nonce == nonce => Some(welcome.clone()),
             _ => None,

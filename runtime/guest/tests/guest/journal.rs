@@ -96,3 +96,15 @@ fn a_fallbacks_claim_is_cut_off_only_once_the_fallback_is_gone() {
     guest.ping();
     assert_eq!(outcome(&guest.finished(id)), (Status::Interrupted, None, "begun\n"));
 }
+
+#[test]
+fn a_replaced_servers_late_hello_and_start_are_ignored() {
+    let mut guest = Guest::new();
+    let action = Start { term: 2, ..run("echo line >> lines") };
+    guest.hello(2, 20);
+    guest.perform(&action);
+    guest.send(ToGuest::Acknowledge(action.id));
+    guest.hello(1, 10);
+    guest.begin(&Start { term: 1, ..action });
+    assert_eq!(guest.perform(&Start { term: 2, ..run("cat lines") }).output, "line\n");
+}

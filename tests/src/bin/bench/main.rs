@@ -7,6 +7,7 @@ mod containers;
 mod measure;
 mod memory;
 mod peer;
+mod replicas;
 mod row;
 mod starts;
 
@@ -22,6 +23,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("shell", || Box::pin(actions::shell())),
     ("exec", || Box::pin(actions::exec())),
     ("python", || Box::pin(actions::python())),
+    ("postgres", || Box::pin(replicas::postgres())),
     ("create", || Box::pin(containers::create())),
     ("pool", || Box::pin(starts::pool())),
     ("fork", || Box::pin(starts::fork())),

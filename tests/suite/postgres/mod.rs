@@ -1,0 +1,4 @@
+//! The server on PostgreSQL, alone and as replicas. Each test starts a database of its own.
+
+mod alone;
+mod replicas;

@@ -32,6 +32,7 @@ class RuntimeSpec(Limits, total=False):
     labels: dict[str, str]
     idle_seconds: float | None
     ttl_seconds: float | None
+    mcp_servers: dict[str, Json] | None
 
 
 class CommandOptions(TypedDict, total=False):

@@ -64,6 +64,11 @@ async fn a_built_image_has_its_files_and_arguments_and_can_be_looked_up() -> Res
     assert_has!(server.post("/api/images/pull", json!({"name": name})).await?.ok()?, {"name": name});
     let runtime = server.runtime(json!({"image": name})).await?;
     assert_eq!(runtime.sh("cat /hold/cargo; echo $PORT").await?, "barrels\na=b c");
+
+    let confined = server.with_key(text(&runtime.runtime().await?, "key"));
+    build(&confined, "", b"").await?.problem(403, "forbidden")?;
+    confined.get(&format!("/api/images?name={name}")).await?.problem(403, "forbidden")?;
+    confined.post("/api/images/pull", json!({"name": name})).await?.problem(403, "forbidden")?;
     Ok(())
 }
 

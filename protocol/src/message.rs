@@ -49,6 +49,8 @@ pub enum ToGuest {
     PipeEof(PipeId),
     /// Gives the pipe up: an upload is discarded, a process killed.
     ClosePipe(PipeId),
+    /// Asks for the screen of the command that this watched `run` started. Answered by `Screen`.
+    Look(ActionId, Option<Typing>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,6 +67,8 @@ pub enum FromGuest {
     Epoch(String),
     /// A command that `Plan::installs` packages ended with status 0, whether or not anybody was waiting for it.
     Installed,
+    /// `None` if no such command is running.
+    Screen(ActionId, Option<Screen>),
     /// `size` is a file's length, where it is known.
     PipeOpened {
         pipe: PipeId,
@@ -159,6 +163,21 @@ pub struct Plan {
     pub installs: bool,
     /// Advice for this kind of command, should it be left running.
     pub advice: Vec<String>,
+}
+
+/// A watched command's terminal, as a person would see it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Screen {
+    /// Changes whenever another program gets the terminal.
+    pub program: u64,
+    pub text: String,
+}
+
+/// Typed, with Enter a moment later, only while `program` has the terminal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Typing {
+    pub program: u64,
+    pub text: String,
 }
 
 /// The other end of a byte stream. Pipes are not journalled, and end with their link.

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use lifeboat_protocol::{
     Action, ActionId, CheckpointId, Code, Error, Observation, Result, RuntimeId, Scope,
-    message::{PipeTarget, Secrets, ToGuest},
+    message::{PipeTarget, Screen, Secrets, ToGuest, Typing},
     state::{Migration, RuntimeStatus},
 };
 use tokio::sync::{mpsc, oneshot, watch};
@@ -14,6 +14,9 @@ use crate::{
     Checkpoint, Pipe, Record,
     supervisor::{Command, Request, View},
 };
+
+/// For a guest to show a screen. A silent one is the heartbeat's business.
+const LOOK_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Runtime {
@@ -91,6 +94,14 @@ impl Runtime {
         self.ask(Request::Pipes).await?.open(scope, target).await
     }
 
+    /// The screen of a watched `run`'s command; `None` if that is not running. It never wakes the runtime.
+    pub async fn look(&self, run: ActionId, typing: Option<Typing>) -> Result<Option<Screen>> {
+        let (reply, screen) = oneshot::channel();
+        self.commands.send(Command::Look(run, typing, reply)).map_err(|_| self.deleted())?;
+        let screen = tokio::time::timeout(LOOK_WAIT, screen).await.ok().and_then(Result::ok);
+        screen.ok_or_else(|| Code::RuntimeDisconnected.because("the guest cannot be reached just now"))
+    }
+
     /// Returns once it can run an action.
     pub async fn wake(&self) -> Result<()> {
         self.ask(Request::Pipes).await.map(drop)
@@ -134,11 +145,15 @@ impl Runtime {
         let _ = self.commands.send(command);
     }
 
+    fn deleted(&self) -> Error {
+        Code::NotFound.because(format!("runtime {} was deleted", self.id))
+    }
+
     async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<Result<T>>) -> Request) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         self.tell(Command::Request(request(reply)));
         tokio::select! {
-            answer = answer => answer.unwrap_or_else(|_| Err(Code::NotFound.because(format!("runtime {} was deleted", self.id)))),
+            answer = answer => answer.unwrap_or_else(|_| Err(self.deleted())),
             error = self.engine_outage() => Err(error),
         }
     }

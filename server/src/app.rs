@@ -26,6 +26,7 @@ use crate::{
     runtimes::DefaultRuntime,
     secrets::Secrets,
     vault::Vault,
+    watch,
 };
 
 pub struct App {
@@ -119,6 +120,7 @@ impl App {
         tokio::spawn(mcp::revive(app.clone(), ready_runtimes));
         actions::adopt_runtimes(&app).await?;
         agent::resume_runs(&app).await?;
+        watch::adopt(&app).await?;
         Ok(app)
     }
 

@@ -24,6 +24,7 @@ mod remote;
 mod runtimes;
 mod secrets;
 mod vault;
+mod watch;
 
 fn main() -> std::process::ExitCode {
     cli::main()

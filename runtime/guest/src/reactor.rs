@@ -180,6 +180,11 @@ impl Reactor {
                 Err(error) => self.cx.link.send(&FromGuest::PipeClosed { pipe, error: Some(error) }),
             },
             ToGuest::PipeCredit { pipe, bytes } => self.tell(&Key::Pipe(pipe), Event::Credit(bytes)),
+            ToGuest::Look(run, typing) => {
+                let mut screen = self.tasks.values_mut().find_map(|task| task.look(run, typing.as_ref()));
+                screen.iter_mut().for_each(|screen| self.cx.mask(&mut screen.text));
+                self.cx.link.send(&FromGuest::Screen(run, screen));
+            }
             ToGuest::PipeEof(pipe) => self.tell(&Key::Pipe(pipe), Event::Eof),
             ToGuest::ClosePipe(pipe) => self.close(|key| *key == Key::Pipe(pipe)),
         }

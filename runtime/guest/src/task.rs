@@ -10,7 +10,7 @@ use std::{
 
 use lifeboat_protocol::{
     ActionId, Scope,
-    message::{PipeId, Start},
+    message::{PipeId, Screen, Start, Typing},
 };
 use rustix::{
     event::{PollFd, PollFlags, Timespec},
@@ -66,6 +66,11 @@ pub trait Task {
     /// It keeps the runtime from counting as idle, even with no action under way.
     fn is_busy(&self) -> bool {
         false
+    }
+
+    /// The screen of the command that `run` started, if that is running in this task.
+    fn look(&mut self, _run: ActionId, _typing: Option<&Typing>) -> Option<Screen> {
+        None
     }
 }
 

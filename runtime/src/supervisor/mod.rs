@@ -20,7 +20,7 @@ use std::{
 use jiff::Timestamp;
 use lifeboat_protocol::{
     ActionId, CheckpointId, Code, Error, Observation, Result, Scope, Status,
-    message::{FromGuest, Start, ToGuest},
+    message::{FromGuest, Screen, Start, ToGuest, Typing},
     state::{Migration, RuntimeStatus, Switch},
 };
 use tokio::{
@@ -66,6 +66,8 @@ pub enum Command {
     CloseScope(Scope),
     /// For the guest, as soon as there is one.
     Pass(Box<ToGuest>),
+    /// For the guest, if there is one now.
+    Look(ActionId, Option<Typing>, oneshot::Sender<Option<Screen>>),
     /// The engine saw something happen to the container.
     Alarm,
     Request(Request),
@@ -110,6 +112,8 @@ pub struct Supervisor {
     requests: VecDeque<Request>,
     pending: Pending<Waiter>,
     errands: HashMap<ActionId, Errand>,
+    /// Who waits for each watched command's screen.
+    looks: HashMap<ActionId, oneshot::Sender<Option<Screen>>>,
     ladder: Ladder,
     link: Option<Link>,
     /// Messages that wait for a link.
@@ -145,6 +149,7 @@ impl Supervisor {
             commands,
             requests: VecDeque::new(),
             errands: HashMap::new(),
+            looks: HashMap::new(),
             ladder: Ladder::default(),
             link: None,
             unsent: Vec::new(),
@@ -278,6 +283,14 @@ impl Supervisor {
                 self.pass(ToGuest::CloseScope(scope));
             }
             Command::Pass(message) => self.pass(*message),
+            Command::Look(run, typing, reply) => match (&self.link, self.record.status) {
+                (Some(link), _) if self.fallback_for.is_none() => {
+                    link.send(&ToGuest::Look(run, typing));
+                    self.looks.insert(run, reply);
+                }
+                (_, RuntimeStatus::Stopped | RuntimeStatus::Failed) => drop(reply.send(None)),
+                _ => {}
+            },
             Command::Alarm => self.next_heartbeat = Instant::now(),
             Command::Request(request) => {
                 self.requests.push_back(request);
@@ -310,6 +323,7 @@ impl Supervisor {
                 self.publish();
             }
             Some(FromGuest::Installed) => self.checkpoint_due = true,
+            Some(FromGuest::Screen(run, screen)) => drop(self.looks.remove(&run).map(|reply| reply.send(screen))),
             // The link deals with the rest.
             Some(_) => {}
         }
@@ -317,6 +331,7 @@ impl Supervisor {
 
     fn notice(&mut self, symptom: Symptom) {
         self.link = None;
+        self.looks.clear();
         self.symptom = Some(symptom);
     }
 

@@ -81,6 +81,10 @@ impl Flights {
         self.0.lock().by_id.get(&id).cloned()
     }
 
+    pub fn is_under_way(&self, id: ActionId) -> bool {
+        self.get(id).is_some()
+    }
+
     pub fn ids_in(&self, scope: Scope) -> Vec<ActionId> {
         self.0.lock().by_id.values().filter(|flight| flight.scope == scope).map(|flight| flight.id).collect()
     }

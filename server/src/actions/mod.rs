@@ -33,6 +33,7 @@ use crate::{
     conversation::Conversation,
     idempotency, mcp, secrets,
     vault::{Sealed, Vault},
+    watch,
 };
 
 /// Between tries to store an outcome. It is safe in the guest's journal meanwhile.
@@ -192,6 +193,7 @@ async fn accept(app: &Arc<App>, id: ActionId, Call { target, action, origin, uns
         return stored_outcome(scope, &first.outcome.ok_or_else(unsettled)?).map(Acceptance::Repeat);
     }
     let notes = secrets::prepare(app, &target, &action).await?;
+    watch::begin(app, &target, id, &action).await?;
     let record = target.runtime.record();
     let (action, sealed) = match app.secrets.masker(record.id).masked_action(&action)? {
         Some(masked) => (masked, Some(app.vault.seal_json(&action)?)),

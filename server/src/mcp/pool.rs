@@ -15,9 +15,11 @@ const UNASKED_START: Duration = Duration::from_secs(30);
 
 /// Locked while its server starts, so that it starts once.
 type Slot = Arc<tokio::sync::Mutex<Option<Open>>>;
+/// By scope and server's name.
+type Slots = HashMap<(Scope, String), Slot>;
 
 #[derive(Default)]
-pub struct Pool(Mutex<HashMap<RuntimeId, HashMap<(Scope, String), Slot>>>);
+pub struct Pool(Mutex<HashMap<RuntimeId, Slots>>);
 
 struct Open {
     session: Arc<Session>,

@@ -4,14 +4,14 @@
 //! processes, then SIGKILL for the shell, whose state comes back from its last save.
 
 use std::{
-    mem,
+    io, mem,
     time::{Duration, Instant},
 };
 
 use lifeboat_protocol::{
     ActionId, Code, Error, Observation, Result, Status,
     action::Run,
-    message::{FromGuest, Plan, Start},
+    message::{self, FromGuest, Plan, Start, Typing},
     observation::{NOT_TYPED, ShellFacts, Stream},
 };
 use rustix::process::Pid;
@@ -19,6 +19,7 @@ use rustix::process::Pid;
 use super::{
     activity::{self, Listening, Work},
     notices::NoticeFilter,
+    screen::Screen,
     session::Session,
     state::LeftRunning,
     waiter::{AtDeadline, Waiter},
@@ -78,6 +79,9 @@ pub struct Command {
     waiters: Vec<Waiter>,
     recorder: Recorder,
     notices: Option<NoticeFilter>,
+    watched: bool,
+    /// While a watched command is in the shell.
+    screen: Option<Box<Screen>>,
     /// Where the output that no observation has had starts in the log.
     offset: u64,
     typed: Outbox,
@@ -115,6 +119,8 @@ impl Command {
             waiters: vec![Waiter::new(start)?],
             recorder: Recorder::new(start, format, cx),
             notices: None,
+            watched: run.watch,
+            screen: None,
             offset: 0,
             typed: Outbox::default(),
             notes: Vec::new(),
@@ -136,6 +142,20 @@ impl Command {
         self.notices = (may_have_jobs && !self.text.contains("jobs")).then(NoticeFilter::default);
         (self.stage, self.began_ticks, self.asked_again) = (stage, procfs::ticks_since_boot(), false);
         self.look_soon();
+    }
+
+    /// Before the shell is given it.
+    pub fn attach_screen(&mut self, session: &Session) -> io::Result<()> {
+        self.screen = self.watched.then(|| Screen::attach(&session.terminal).map(Box::new)).transpose()?;
+        Ok(())
+    }
+
+    pub fn show_screen(&mut self, session: &Session, typing: Option<&Typing>) -> Option<message::Screen> {
+        let find_reader = || {
+            let (processes, foreground) = (session.processes(self.began_ticks), session.foreground().as_raw_pid());
+            activity::listener(&processes, foreground, session.terminal.path.as_ref()).map(|(_, reader)| reader.pid)
+        };
+        Some(self.screen.as_mut()?.look(typing, find_reader))
     }
 
     pub fn is_in_shell(&self) -> bool {
@@ -185,6 +205,7 @@ impl Command {
     }
 
     pub fn output(&mut self, bytes: &[u8], cx: &mut Context) {
+        self.screen.iter_mut().for_each(|screen| screen.draw(bytes));
         let bytes = self.notices.as_mut().map_or(bytes.into(), |notices| notices.filter(bytes));
         self.recorder.push(Stream::Output, &bytes, &mut cx.logs);
         self.last_output = Instant::now();
@@ -196,6 +217,7 @@ impl Command {
 
     pub fn wants<'a>(&'a self, session: Option<&'a Session>, wants: &mut Wants<'a>) {
         self.recorder.wants(wants);
+        wants.wake_at(self.screen.as_ref().and_then(|screen| screen.enter_at));
         wants.wake_at(self.needs_looks().then_some(self.look_at));
         for waiter in &self.waiters {
             wants.wake_at(waiter.deadline);
@@ -209,6 +231,9 @@ impl Command {
 
     pub fn wake(&mut self, ready: &Ready, mut session: Option<&mut Session>, cx: &mut Context) {
         self.recorder.wake(ready, self.waiters.first().and_then(|waiter| waiter.deadline), cx);
+        if let Some(screen) = self.screen.as_mut().filter(|screen| ready.reached(screen.enter_at)) {
+            screen.press_enter();
+        }
         if let Some(session) = session.as_deref_mut().filter(|_| self.is_in_shell()) {
             if self.stage == Stage::Running {
                 self.typed.flush(&session.terminal.master);
@@ -384,7 +409,7 @@ impl Command {
 
     fn end(&mut self, exit_code: i32, session: Option<&Session>, cx: &mut Context) {
         let oom_killed = session.is_some() && self.recorder.oom_killed(exit_code, cx);
-        self.stage = Stage::Ended { exit_code, oom_killed };
+        (self.stage, self.screen) = (Stage::Ended { exit_code, oom_killed }, None);
         if self.plan.installs && exit_code == 0 {
             cx.link.send(&FromGuest::Installed);
         }

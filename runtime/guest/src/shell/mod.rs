@@ -9,6 +9,7 @@ mod activity;
 mod command;
 mod facts;
 mod notices;
+mod screen;
 mod script;
 mod session;
 mod state;
@@ -18,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use lifeboat_protocol::{
     Action, ActionId, Code, Error, Observation, Result, Scope, Status,
-    message::{FromGuest, Secrets, Start, Vitals},
+    message::{self, FromGuest, Secrets, Start, Typing, Vitals},
 };
 use rustix::process::Pid;
 
@@ -219,6 +220,7 @@ impl Shell {
             session.say(session.dialect.export(&session.secrets, &secrets));
             session.secrets = secrets;
         }
+        command.attach_screen(session).map_err(spawn_failed)?;
         let check = command.check_syntax.then(|| Dialect::syntax_check(&command.text));
         session.load(check.as_ref().unwrap_or(&command.text).as_bytes()).map_err(spawn_failed)?;
         let terminal = session.terminal.path.clone();
@@ -404,5 +406,10 @@ impl Task for Shell {
 
     fn is_busy(&self) -> bool {
         self.command.as_ref().is_some_and(|command| !command.has_ended())
+    }
+
+    fn look(&mut self, run: ActionId, typing: Option<&Typing>) -> Option<message::Screen> {
+        let command = self.command.as_mut().filter(|command| command.id == run && !command.has_ended())?;
+        Some(self.session.as_ref().and_then(|session| command.show_screen(session, typing)).unwrap_or_default())
     }
 }

@@ -33,7 +33,7 @@ use crate::{
 };
 
 /// Wide enough that tools seldom wrap or cut their lines.
-const WINDOW: Winsize = Winsize { ws_row: 50, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 };
+pub const WINDOW: Winsize = Winsize { ws_row: 50, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 };
 
 pub struct Terminal {
     pub master: OwnedFd,

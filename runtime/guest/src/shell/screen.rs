@@ -1,0 +1,118 @@
+//! What a person would see of a watched command, and typing into it.
+//!
+//! The screen shows only what the program that now has the terminal has drawn: it is wiped when another takes over.
+//! So nothing is typed into one program because of another's message.
+
+use std::{
+    io,
+    num::NonZeroU16,
+    os::fd::OwnedFd,
+    time::{Duration, Instant},
+};
+
+use lifeboat_protocol::message::{self, Typing};
+use rustix::{
+    process::{Pid, test_kill_process},
+    termios::{self, LocalModes, OptionalActions, OutputModes},
+};
+
+use super::session::{Terminal, WINDOW};
+
+/// A CLI takes a line break that comes with the text for part of a paste, and does not submit it.
+const ENTER_AFTER: Duration = Duration::from_millis(200);
+/// Looks, after any output, that search /proc for the terminal's reader. A still screen then costs nothing.
+const SEARCHES: u8 = 3;
+
+pub struct Screen {
+    master: OwnedFd,
+    parser: vt100::Parser<Answers>,
+    /// Counts the programs that have had the terminal.
+    program: u64,
+    group: Option<Pid>,
+    /// Tells apart the programs of one script, which share a group.
+    reader: Option<Pid>,
+    searches_left: u8,
+    pub enter_at: Option<Instant>,
+}
+
+/// To the questions that full-screen programs ask of a terminal, and wait for.
+#[derive(Default)]
+struct Answers(String);
+
+impl vt100::Callbacks for Answers {
+    fn unhandled_csi(
+        &mut self,
+        screen: &mut vt100::Screen,
+        mark: Option<u8>,
+        _: Option<u8>,
+        params: &[&[u16]],
+        c: char,
+    ) {
+        let (row, column) = screen.cursor_position();
+        match (mark, params, c) {
+            (None, [[6]], 'n') => self.0 += &format!("\x1b[{};{}R", row + 1, column + 1),
+            (None, [] | [[0]], 'c') => self.0 += "\x1b[?1;2c",
+            _ => {}
+        }
+    }
+}
+
+fn blank() -> vt100::Parser<Answers> {
+    let size = |cells| NonZeroU16::new(cells).unwrap_or(NonZeroU16::MAX);
+    vt100::Parser::new_with_callbacks(size(WINDOW.ws_row), size(WINDOW.ws_col), 0, Answers::default())
+}
+
+impl Screen {
+    /// Until it is reset, the terminal then echoes and ends its lines as an ordinary one, which drawing relies on.
+    pub fn attach(terminal: &Terminal) -> io::Result<Self> {
+        let master = terminal.master.try_clone()?;
+        let mut modes = termios::tcgetattr(&master)?;
+        modes.local_modes |= LocalModes::ECHO;
+        modes.output_modes |= OutputModes::OPOST | OutputModes::ONLCR;
+        termios::tcsetattr(&master, OptionalActions::Now, &modes)?;
+        Ok(Self { master, parser: blank(), program: 0, group: None, reader: None, searches_left: 0, enter_at: None })
+    }
+
+    pub fn draw(&mut self, bytes: &[u8]) {
+        self.follow_handover();
+        self.parser.process(bytes);
+        self.searches_left = SEARCHES;
+        let answers = std::mem::take(&mut self.parser.callbacks_mut().0);
+        self.press(&answers);
+    }
+
+    pub fn look(&mut self, typing: Option<&Typing>, find_reader: impl FnOnce() -> Option<Pid>) -> message::Screen {
+        self.follow_handover();
+        if let Some(left) = self.searches_left.checked_sub(1) {
+            (self.searches_left, self.reader) = (left, find_reader().or(self.reader));
+        }
+        if let Some(typing) = typing.filter(|typing| typing.program == self.program) {
+            self.press(&typing.text);
+            self.enter_at = Some(Instant::now() + ENTER_AFTER);
+        }
+        message::Screen { program: self.program, text: self.parser.screen().contents() }
+    }
+
+    /// Call it at `enter_at`.
+    pub fn press_enter(&mut self) {
+        self.follow_handover();
+        if self.enter_at.take().is_some() {
+            self.press("\r");
+        }
+    }
+
+    fn follow_handover(&mut self) {
+        let group = termios::tcgetpgrp(&self.master).ok();
+        if group != self.group || self.reader.is_some_and(|reader| test_kill_process(reader).is_err()) {
+            (self.parser, self.program) = (blank(), self.program + 1);
+            (self.group, self.reader, self.enter_at) = (group, None, None);
+        }
+    }
+
+    /// A program that has left a terminal's whole buffer unread misses these keys.
+    fn press(&self, keys: &str) {
+        if !keys.is_empty() {
+            _ = rustix::io::write(&self.master, keys.as_bytes());
+        }
+    }
+}

@@ -80,6 +80,9 @@ fn run() -> anyhow::Result<()> {
 fn start_logging(default: &str) -> anyhow::Result<()> {
     let directives = std::env::var("LIFEBOAT_LOG").unwrap_or_else(|_| default.to_owned());
     let filter = EnvFilter::try_new(directives).context("LIFEBOAT_LOG")?;
+    // The shell parser would log whole commands, which may spell out a secret.
+    let filter = filter.add_directive("parse=off".parse()?).add_directive("tokenize=off".parse()?);
+    let filter = filter.add_directive("expansion=off".parse()?);
     // It would log what MCP servers say, secrets included. Their failures are in the observations.
     let filter = filter.add_directive("rmcp=off".parse()?);
     // It would log the values of a database URL's unknown parameters, which may be passwords.

@@ -197,6 +197,8 @@ fields! {
         ;
         /// Fail with `already_exists` instead of replacing a file.
         create_only: bool,
+        /// The permission bits of a file that did not exist, as a number: 493 is `0o755`.
+        new_mode: Option<u32>,
         user: Option<String>,
     }
 
@@ -340,6 +342,13 @@ pub enum InvalidBytes {
     Replace,
     /// As `\xff`.
     Escape,
+}
+
+impl Input {
+    pub fn typing(text: String, then: Poll) -> Self {
+        let Poll { shell, timeout, idle_timeout, expect, ignore_prompts, max_output_bytes } = then;
+        Self { text, shell, timeout, idle_timeout, expect, ignore_prompts, max_output_bytes }
+    }
 }
 
 pub const DEFAULT_SHELL: &str = "default";

@@ -7,6 +7,7 @@ mod actions;
 mod agent;
 mod bad_input;
 mod cases;
+mod dialects;
 mod docker;
 mod first_run;
 mod gate;

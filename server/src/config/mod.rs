@@ -1,5 +1,6 @@
 //! The server's settings. Flags beat the environment, which beats the TOML file. `docs/settings.md` lists them.
 
+mod openhands;
 mod sources;
 
 use std::{os::unix::fs::DirBuilderExt, path::PathBuf, time::Duration};
@@ -36,6 +37,7 @@ pub struct Config {
     pub recovery: Rules,
     pub timeouts: Timeouts,
     pub provider_recovery: lifeboat_provider::Settings,
+    pub openhands: openhands::OpenHands,
     pub runtimes: Runtimes,
     pub pool: Pool,
     pub store: StoreSettings,
@@ -109,6 +111,7 @@ impl Default for Config {
             recovery: Rules::default(),
             timeouts: Timeouts::default(),
             provider_recovery: Default::default(),
+            openhands: Default::default(),
             runtimes: Runtimes::default(),
             pool: Pool::default(),
             store: StoreSettings::default(),
@@ -136,6 +139,7 @@ impl Config {
         self.recovery.validate().map_err(|fault| anyhow!("[recovery] {fault}"))?;
         self.timeouts.validate().map_err(|fault| anyhow!("[timeouts] {fault}"))?;
         self.provider_recovery.resolve().map_err(|fault| anyhow!("[provider_recovery] {fault}"))?;
+        self.openhands.validate()?;
         ensure!(self.runtimes.max > 0, "[runtimes] max must be at least 1");
         ensure!(self.pool.size <= self.runtimes.max, "[pool] size must be at most [runtimes] max");
         ensure!((0.0..=3600.0).contains(&self.drain_seconds), "drain_seconds must be from 0 to 3600");

@@ -22,10 +22,11 @@ const FLAT_KEYS: &[&str] = &[
     "lease_seconds",
 ];
 /// Each key in one is also the variable `LIFEBOAT_<TABLE>_<KEY>`.
-const TABLES: &[&str] = &["recovery", "timeouts", "provider_recovery", "runtimes", "pool", "store"];
+const TABLES: &[&str] = &["recovery", "timeouts", "provider_recovery", "openhands", "runtimes", "pool", "store"];
 /// OpenHands' variables. Ours beat them.
 const OLDER_VARIABLES: &[(&str, &str)] = &[
     ("SANDBOX_RUNTIME_CONTAINER_IMAGE", "image"),
+    ("NO_CHANGE_TIMEOUT_SECONDS", "openhands.no_change_timeout_seconds"),
     ("OPENHANDS_ACTION_TIMEOUT", "timeouts.initial_seconds"),
     ("OPENHANDS_MAX_ACTION_TIMEOUT", "timeouts.max_seconds"),
     ("OPENHANDS_RUN_ADAPTIVE_MULTIPLIER", "timeouts.multiplier"),

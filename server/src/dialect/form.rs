@@ -74,7 +74,11 @@ impl Form {
                 return Ok(field);
             }
         }
-        Err(Code::InvalidRequest.because(format!("the form has no field `{name}`")))
+        Err(Self::missing(name))
+    }
+
+    pub fn missing(name: &str) -> Error {
+        Code::InvalidRequest.because(format!("the form has no field `{name}`"))
     }
 }
 

@@ -5,9 +5,11 @@
 //! every problem the dialect's own shape and status.
 
 mod form;
+mod remote;
 mod routes;
 mod steps;
 mod swerex;
+mod v0;
 pub mod v1;
 mod zips;
 
@@ -19,6 +21,6 @@ pub use self::{form::Form, routes::Routes};
 use crate::app::App;
 
 pub fn router() -> OpenApiRouter<Arc<App>> {
-    let dialects = [swerex::routes(), v1::routes()];
+    let dialects = [swerex::routes(), v0::routes(), remote::routes(), v1::routes()];
     dialects.into_iter().fold(Routes::tagged(""), Routes::merge).into()
 }

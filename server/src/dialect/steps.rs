@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use lifeboat_protocol::{Action, Observation, Result};
+use lifeboat_protocol::{Action, Code, Observation, Result};
 use lifeboat_runtime::{Origin, Runtime};
 
 use crate::{
@@ -13,6 +13,9 @@ use crate::{
     app::App,
     idempotency,
 };
+
+/// For a command that a failure cut off: what a shell reports of a process that was killed.
+pub const CUT_OFF_EXIT_CODE: i32 = 137;
 
 pub struct Steps {
     pub app: Arc<App>,
@@ -52,6 +55,10 @@ impl Steps {
     fn origin_of(&self, step: &str) -> Option<Origin> {
         self.origin.map(|origin| Origin { key: idempotency::digest(&(origin.key, step)), ..origin })
     }
+}
+
+pub fn failed_with(observation: &Observation, code: Code) -> bool {
+    observation.error.as_ref().is_some_and(|error| error.code == code)
 }
 
 /// An action's own failure, as an error.

@@ -1,4 +1,4 @@
-//! Zips in and out of a sandbox, whose guest speaks tar. Memory does not grow with the size of the files.
+//! Files and zips in and out of a sandbox, whose guest speaks tar. Memory stays flat.
 
 use std::{
     fs::File,
@@ -12,7 +12,7 @@ use lifeboat_protocol::{
     limits::{PATH_BYTES, PIPE_CHUNK_BYTES, UPLOAD_BYTES},
     message::PipeTarget,
 };
-use lifeboat_runtime::Runtime;
+use lifeboat_runtime::{Pipe, Runtime};
 use tar::{EntryType, Header};
 use tokio::{io::AsyncWriteExt, sync::mpsc};
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
@@ -67,7 +67,7 @@ impl Spool {
     {
         let mut attempt = 1;
         loop {
-            let pipe = runtime.open_pipe(None, target.clone()).await?;
+            let pipe = open_pipe(runtime, target.clone()).await?;
             match pipe.upload(contents(self.rewound()?)).await {
                 Err(error) if error.code == Code::RuntimeDisconnected && attempt < DELIVERIES => attempt += 1,
                 outcome => return outcome,
@@ -76,16 +76,23 @@ impl Spool {
     }
 }
 
+/// Asks twice, since the link may have broken a moment before the supervisor noticed.
+pub async fn open_pipe(runtime: &Runtime, target: PipeTarget) -> Result<Pipe> {
+    match runtime.open_pipe(None, target.clone()).await {
+        Err(error) if error.code == Code::RuntimeDisconnected => runtime.open_pipe(None, target).await,
+        outcome => outcome,
+    }
+}
+
 /// A zip of a folder's contents, or of one file. A failure midway is the stream's last item.
 pub async fn download(runtime: &Runtime, path: &str) -> Result<impl Stream<Item = io::Result<Bytes>> + use<>> {
-    let (pipe, lone_file) =
-        match runtime.open_pipe(None, PipeTarget::ReadArchive { path: path.into(), user: None }).await {
-            Err(error) if error.code == Code::NotADirectory => {
-                let file = runtime.open_pipe(None, PipeTarget::ReadFile { path: path.into(), user: None }).await?;
-                (file, path.rsplit('/').next().map(str::to_owned))
-            }
-            folder => (folder?, None),
-        };
+    let (pipe, lone_file) = match open_pipe(runtime, PipeTarget::ReadArchive { path: path.into(), user: None }).await {
+        Err(error) if error.code == Code::NotADirectory => {
+            let file = open_pipe(runtime, PipeTarget::ReadFile { path: path.into(), user: None }).await?;
+            (file, path.rsplit('/').next().map(str::to_owned))
+        }
+        folder => (folder?, None),
+    };
     let (size, mut input) = (pipe.size, SyncIoBridge::new(StreamReader::new(pipe.reader.map_err(io::Error::other))));
     Ok(written_by(move |output| {
         let mut zip = ZipWriter::new_stream(output);

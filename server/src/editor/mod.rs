@@ -19,6 +19,7 @@ use lifeboat_protocol::{
 use lifeboat_runtime::Origin;
 use serde::{Deserialize, Serialize};
 
+pub use self::text::image_type;
 use crate::{
     actions::{self, Call, Target},
     app::App,
@@ -165,7 +166,7 @@ impl Editor<'_> {
 
     async fn create(&mut self, content: String) -> Result<Answer> {
         let new_content = (content.len() <= CONTENT_BYTES).then(|| content.clone());
-        let write = Write { path: self.path.to_owned(), content, create_only: true, user: None };
+        let write = Write { path: self.path.to_owned(), content, create_only: true, ..Write::default() };
         let created = self.act("change", Action::Write(write)).await.map_err(|error| match error.code {
             Code::AlreadyExists => error.code.because(format!("{error}, and `create` does not overwrite files")),
             _ => error,

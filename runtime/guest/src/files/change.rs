@@ -36,13 +36,13 @@ pub fn write(path: &Path, write: &Write, undo_dir: &Path) -> Result<Observation>
     let after = write.content.as_bytes();
     let size = after.len();
     match load(path) {
-        Ok(before) => commit(path, Some(&before), after, &mut history, &format!("Wrote {size} bytes to")),
+        Ok(before) => commit(path, Some(&before), after, None, &mut history, &format!("Wrote {size} bytes to")),
         Err(error) if error.code == Code::FileNotFound => {
-            let created = commit(path, None, after, &mut history, "Created")?;
+            let created = commit(path, None, after, write.new_mode.map(|mode| mode & 0o777), &mut history, "Created")?;
             Ok(Observation { output: format!("Created {} with {size} bytes\n", path.display()), ..created })
         }
         Err(error) if matches!(error.code, Code::FileTooLarge | Code::PermissionDenied) => {
-            save(path, after).at(path)?;
+            save(path, after, None).at(path)?;
             history.forget(path);
             let notes = vec!["The old contents were too large or unreadable, so this cannot be undone.".into()];
             Ok(Observation {
@@ -70,7 +70,7 @@ pub fn undo(path: &Path, undo_dir: &Path) -> Result<Observation> {
     };
     let current = load(path).unwrap_or_default();
     let (verb, restored) = match &earlier {
-        Some(bytes) => ("Restored", save(path, bytes)),
+        Some(bytes) => ("Restored", save(path, bytes, None)),
         None if !path.exists() => ("Removed", Ok(())),
         None => ("Removed", follow_links(path).and_then(fs::remove_file)),
     };
@@ -83,7 +83,7 @@ fn change_text(path: &Path, undo_dir: &Path, change: impl FnOnce(&Text) -> Resul
     let mut history = History::lock(undo_dir);
     let before = load(path)?;
     let after = change(&Text::decode(path, &before)?)?;
-    commit(path, Some(&before), &after, &mut history, "Edited")
+    commit(path, Some(&before), &after, None, &mut history, "Edited")
 }
 
 fn load(path: &Path) -> Result<Vec<u8>> {
@@ -96,16 +96,23 @@ fn load(path: &Path) -> Result<Vec<u8>> {
     if bytes.len() > TEXT_BYTES { Err(too_large(path)) } else { Ok(bytes) }
 }
 
-fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut replacement = Replacement::begin(path, None)?;
+fn save(path: &Path, bytes: &[u8], mode: Option<u32>) -> io::Result<()> {
+    let mut replacement = Replacement::begin(path, mode)?;
     replacement.file.write_all(bytes)?;
     replacement.commit()
 }
 
-fn commit(path: &Path, before: Option<&[u8]>, after: &[u8], history: &mut History, verb: &str) -> Result<Observation> {
+fn commit(
+    path: &Path,
+    before: Option<&[u8]>,
+    after: &[u8],
+    mode: Option<u32>,
+    history: &mut History,
+    verb: &str,
+) -> Result<Observation> {
     // Made first, so that running out of memory for the diff cannot leave a change unreported.
     let mut observation = report(verb, path, before.unwrap_or_default(), after);
-    save(path, after).at(path)?;
+    save(path, after, mode).at(path)?;
     if let Err(error) = history.remember(path, before) {
         history.forget(path);
         observation.notes.push(format!("The old contents could not be kept, so this cannot be undone: {error}"));

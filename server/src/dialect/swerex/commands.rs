@@ -13,12 +13,12 @@ use lifeboat_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CUT_OFF_EXIT_CODE, Client, SessionType,
+    Client, SessionType,
     exception::{Answer, Exception},
     sessions::{Leftover, Session, default_name},
 };
 use crate::{
-    dialect::steps::{Steps, remarks, succeeded},
+    dialect::steps::{CUT_OFF_EXIT_CODE, Steps, failed_with, remarks, succeeded},
     http::Json,
 };
 
@@ -110,10 +110,6 @@ fn end_of(output: String) -> String {
 fn pattern(python: &str) -> String {
     let pieces: Vec<_> = python.split(r"\\").map(|piece| piece.replace(r"\Z", r"\z")).collect();
     format!("(?s){}", pieces.join(r"\\"))
-}
-
-fn failed_with(observation: &Observation, code: Code) -> bool {
-    observation.error.as_ref().is_some_and(|error| error.code == code)
 }
 
 /// One request's dealings with its shell.
@@ -292,16 +288,7 @@ impl Turn<'_> {
     }
 
     fn input(&self, text: String, timeout: f64) -> Action {
-        let Poll { shell, timeout, idle_timeout, ignore_prompts, max_output_bytes, .. } = self.poll(timeout);
-        Action::Input(Input {
-            text,
-            shell,
-            timeout,
-            idle_timeout,
-            expect: self.expect(),
-            ignore_prompts,
-            max_output_bytes,
-        })
+        Action::Input(Input::typing(text, Poll { expect: self.expect(), ..self.poll(timeout) }))
     }
 
     fn poll(&self, timeout: f64) -> Poll {

@@ -10,11 +10,11 @@ use lifeboat_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CUT_OFF_EXIT_CODE, Client,
+    Client,
     exception::{Answer, Exception},
 };
 use crate::{
-    dialect::steps::{remarks, succeeded},
+    dialect::steps::{CUT_OFF_EXIT_CODE, remarks, succeeded},
     http::Json,
 };
 

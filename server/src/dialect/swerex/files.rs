@@ -17,7 +17,11 @@ use super::{
     exception::{Answer, Exception},
 };
 use crate::{
-    dialect::{Form, steps::succeeded, zips::Spool},
+    dialect::{
+        Form,
+        steps::{failed_with, succeeded},
+        zips::{Spool, open_pipe},
+    },
     http::{Caller, Json, Reply},
 };
 
@@ -36,7 +40,7 @@ pub async fn read(caller: Caller, Json(Reading { path, encoding, errors }): Json
     let mut codec = Codec::named(encoding.as_deref(), errors.as_deref())
         .map_err(|unknown| Exception::new("builtins.LookupError", unknown))?;
     let file = PipeTarget::ReadFile { path: path.clone(), user: None };
-    let mut reader = caller.addressed_runtime().await?.open_pipe(None, file).await?.reader;
+    let mut reader = open_pipe(&caller.addressed_runtime().await?, file).await?.reader;
     let mut pieces = async_stream::try_stream! {
         let undecodable = |fault| Code::Unencodable.because(format!("{path}: {fault}"));
         yield Bytes::from_static(br#"{"content":""#);
@@ -82,7 +86,7 @@ pub async fn write(client: Client, Json(writing): Json<Writing>) -> Reply<Json<V
     let write = Action::Write(Write { path: writing.path, content: writing.content, ..Write::default() });
     let mut written = steps.unseen("write", write.clone()).await?;
     // The file is replaced whole, so a write that was cut off can be finished.
-    if written.error.as_ref().is_some_and(|error| error.code == Code::CutOff) {
+    if failed_with(&written, Code::CutOff) {
         written = steps.unseen("write again", write).await?;
     }
     succeeded(&written)?;
@@ -99,9 +103,8 @@ pub async fn upload(caller: Caller, mut form: Form) -> Reply<Json<Value>> {
             _ => {}
         }
     }
-    let missing = |name| Code::InvalidRequest.because(format!("the form has no field `{name}`"));
-    let file = file.ok_or_else(|| missing("file"))?;
-    let target = target.filter(|path| !path.is_empty()).ok_or_else(|| missing("target_path"))?;
+    let file = file.ok_or_else(|| Form::missing("file"))?;
+    let target = target.filter(|path| !path.is_empty()).ok_or_else(|| Form::missing("target_path"))?;
     let runtime = caller.addressed_runtime().await?;
     match unzip {
         true => file.unzip(&runtime, target).await?,

@@ -23,9 +23,6 @@ use crate::{
     idempotency,
 };
 
-/// For a command that a failure cut off: what a shell reports of a process that was killed.
-const CUT_OFF_EXIT_CODE: i32 = 137;
-
 pub fn routes() -> Routes {
     Routes::tagged("swe-rex")
         .get("/", "Greet", async |_: Caller| Json(json!({"message": "hello world"})))

@@ -10,6 +10,7 @@ mod peer;
 mod replicas;
 mod row;
 mod starts;
+mod swerex;
 
 use clap::{Parser, builder::PossibleValuesParser};
 use futures::future::LocalBoxFuture;
@@ -29,6 +30,9 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("fork", || Box::pin(starts::fork())),
     ("restart", || Box::pin(containers::restart())),
     ("migrate", || Box::pin(containers::migrate())),
+    ("swerex-echo", || Box::pin(swerex::echo())),
+    ("swerex-files", || Box::pin(swerex::files())),
+    ("swerex-output", || Box::pin(swerex::output())),
     ("idle", || Box::pin(memory::idle())),
     ("flood", || Box::pin(memory::flood())),
 ];

@@ -1,0 +1,216 @@
+//! The runtime's MCP servers, offered as one over MCP's HTTP+SSE transport.
+//!
+//! A client opens a stream, posts its messages to the address in the stream's first event, and reads the answers from
+//! the stream. It does so anew for each call, so a stream holds no state.
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc};
+
+use axum::{
+    http::StatusCode,
+    response::{
+        IntoResponse, Sse,
+        sse::{Event, KeepAlive},
+    },
+};
+use futures::{StreamExt, future::join_all, stream};
+use lifeboat_protocol::{
+    Action, Code, Observation, Result,
+    action::{Mcp, McpTools},
+};
+use lifeboat_runtime::Runtime;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use uuid::Uuid;
+
+use crate::{
+    actions::Target,
+    dialect::{
+        Routes,
+        steps::{Steps, succeeded},
+    },
+    http::{Caller, Json, Query, Reply},
+    mcp::{self, Servers},
+    remote::Reach,
+};
+
+/// The last revision that has this transport. Tools are the same in later ones.
+const PROTOCOL_VERSION: &str = "2024-11-05";
+/// Calls under way and answers unread, on one stream.
+const CALLS_PER_STREAM: usize = 64;
+/// The client waits 60 s for `/update_mcp_server`.
+const START_SECONDS: f64 = 55.0;
+const METHOD_NOT_FOUND: i32 = -32601;
+const INVALID_PARAMS: i32 = -32602;
+const INTERNAL_ERROR: i32 = -32603;
+
+type Streams = Arc<Mutex<HashMap<Uuid, (Runtime, mpsc::Sender<Value>)>>>;
+
+pub fn routes() -> Routes {
+    let (opened, posted) = {
+        let streams = Streams::default();
+        (streams.clone(), streams)
+    };
+    Routes::tagged(super::TAG)
+        .post("/update_mcp_server", "Replace the runtime's stdio MCP servers", update)
+        .get("/mcp/sse", "Open an MCP stream", move |caller| open(opened, caller))
+        .post("/mcp/messages/", "Send an MCP message", move |caller, id, message| post(posted, caller, id, message))
+}
+
+/// Starts each server, so that one which cannot is reported now.
+async fn update(caller: Caller, Json(listed): Json<Vec<Value>>) -> Reply<Json<Value>> {
+    let by_name = listed.iter().map(|server| {
+        let fields = json!({"command": server["command"], "args": server["args"], "env": server["env"]});
+        (server["name"].as_str().unwrap_or_default().to_owned(), fields)
+    });
+    let servers = Servers::parse("servers", &json!({"mcpServers": Value::from_iter(by_name)}), Reach::Sandbox)?;
+    let steps = Steps::new(caller.app.clone(), caller.addressed_runtime().await?, None);
+    mcp::register(&caller.app, &Target::runtime(steps.runtime.clone()), &servers).await?;
+    let listings = listings(&steps).await?.into_iter();
+    let faults: Vec<_> = listings.filter_map(|(name, tools)| Some(format!("{name}: {}", tools.err()?))).collect();
+    Ok(Json(json!({"detail": "The MCP servers were replaced.", "router_error_log": faults.join("\n")})))
+}
+
+async fn open(streams: Streams, caller: Caller) -> Reply<impl IntoResponse> {
+    let (runtime, id) = (caller.addressed_runtime().await?, Uuid::new_v4());
+    let base = reqwest::Url::parse(&caller.base_url()).map(|url| url.path().trim_end_matches('/').to_owned());
+    let endpoint = format!("{}/r/{}/mcp/messages/?session_id={}", base.unwrap_or_default(), runtime.id(), id.simple());
+    let (sender, mut answers) = mpsc::channel(CALLS_PER_STREAM);
+    {
+        let mut streams = streams.lock();
+        streams.retain(|_, (_, sender)| !sender.is_closed());
+        streams.insert(id, (runtime, sender));
+    }
+    let answers = stream::poll_fn(move |context| answers.poll_recv(context));
+    let events = stream::iter([Event::default().event("endpoint").data(endpoint)])
+        .chain(answers.map(|answer: Value| Event::default().event("message").data(answer.to_string())))
+        .map(Ok::<_, Infallible>)
+        .take_until(caller.app.draining.clone().cancelled_owned());
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()))
+}
+
+#[derive(Deserialize)]
+struct StreamId {
+    session_id: Uuid,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    id: Option<Value>,
+    method: Option<String>,
+    #[serde(default)]
+    params: Value,
+}
+
+async fn post(
+    streams: Streams,
+    caller: Caller,
+    Query(id): Query<StreamId>,
+    Json(message): Json<Message>,
+) -> Reply<StatusCode> {
+    let stream = streams.lock().get(&id.session_id).filter(|(_, sender)| !sender.is_closed()).cloned();
+    let (runtime, sender) = stream.ok_or_else(|| Code::NotFound.because("that MCP stream is not open"))?;
+    caller.may_reach(runtime.id())?;
+    // A notification or a response needs no answer.
+    if let Message { id: Some(id), method: Some(method), params } = message {
+        let full = |_| Code::AtCapacity.because(format!("the stream has {CALLS_PER_STREAM} unanswered calls"));
+        let (place, mut steps) = (sender.try_reserve_owned().map_err(full)?, Steps::new(caller.app, runtime, None));
+        tokio::spawn(async move {
+            place.send(match answer(&mut steps, &method, &params).await {
+                Ok(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}),
+                Err(error) => {
+                    let code = match error.code {
+                        Code::Unsupported => METHOD_NOT_FOUND,
+                        Code::InvalidRequest => INVALID_PARAMS,
+                        _ => INTERNAL_ERROR,
+                    };
+                    json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": error.detail}})
+                }
+            });
+        });
+    }
+    Ok(StatusCode::ACCEPTED)
+}
+
+async fn answer(steps: &mut Steps, method: &str, params: &Value) -> Result<Value> {
+    match method {
+        "initialize" => Ok(json!({
+            "protocolVersion": PROTOCOL_VERSION,
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "Lifeboat", "version": env!("CARGO_PKG_VERSION")},
+        })),
+        "ping" => Ok(json!({})),
+        "tools/list" => {
+            Ok(json!({"tools": Value::from_iter(tools(steps).await?.into_iter().map(|tool| tool.offered))}))
+        }
+        "tools/call" => call(steps, params).await,
+        other => Err(Code::Unsupported.because(format!("`{other}` is not offered; only tools are"))),
+    }
+}
+
+struct Tool {
+    server: String,
+    name: String,
+    /// Its description, under the name that clients call it by.
+    offered: Value,
+}
+
+async fn listings(steps: &Steps) -> Result<Vec<(String, Result<Vec<Value>>)>> {
+    let servers = mcp::servers(&steps.app, steps.runtime.id(), None).await?;
+    let list = async |server: String| {
+        let action = Action::McpTools(McpTools { server: server.clone(), timeout: Some(START_SECONDS) });
+        let tools = steps.unseen("tools", action).await.and_then(|listed| {
+            succeeded(&listed)?;
+            Ok(listed.result.as_ref().and_then(|result| result["tools"].as_array().cloned()).unwrap_or_default())
+        });
+        (server, tools)
+    };
+    Ok(join_all(servers.names().cloned().map(list).collect::<Vec<_>>()).await)
+}
+
+/// A server that fails has none, so that the others stay usable.
+async fn tools(steps: &Steps) -> Result<Vec<Tool>> {
+    let (listings, mut tools) = (listings(steps).await?, Vec::new());
+    let several = listings.len() > 1;
+    for (server, listed) in listings {
+        for mut offered in listed.unwrap_or_default() {
+            let Some(name) = offered["name"].as_str().map(str::to_owned) else { continue };
+            if several {
+                offered["name"] = format!("{server}_{name}").into();
+            }
+            tools.push(Tool { server: server.clone(), name, offered });
+        }
+    }
+    Ok(tools)
+}
+
+async fn call(steps: &mut Steps, params: &Value) -> Result<Value> {
+    let Some(tool) = tools(steps).await?.into_iter().find(|tool| tool.offered["name"] == params["name"]) else {
+        return Ok(json!({"content": [text(format!("There is no tool {}.", params["name"]))], "isError": true}));
+    };
+    let arguments: Option<_> = super::parse("arguments", params["arguments"].clone())?;
+    let call = Mcp { server: tool.server, tool: tool.name, arguments: arguments.unwrap_or_default(), timeout: None };
+    let mut result = tool_result(&*steps.seen("call", Action::Mcp(call)).await?);
+    if let Some(content) = result["content"].as_array_mut().filter(|_| !steps.notice.is_empty()) {
+        content.insert(0, text(steps.notice.clone()));
+    }
+    Ok(result)
+}
+
+fn text(text: String) -> Value {
+    json!({"type": "text", "text": text})
+}
+
+/// The server's own result, with the images that the observation keeps apart put back.
+fn tool_result(outcome: &Observation) -> Value {
+    let Some(mut result) = outcome.result.clone().filter(Value::is_object) else {
+        let said = outcome.error.as_ref().map_or(&outcome.output, |error| &error.message);
+        return json!({"content": [text(said.clone())], "isError": outcome.error.is_some()});
+    };
+    let blocks = result["content"].as_array_mut().into_iter().flatten();
+    for (block, image) in blocks.filter(|block| block["type"] == "image").zip(&outcome.images) {
+        block["data"] = image.data.as_str().into();
+    }
+    result
+}

@@ -1,0 +1,54 @@
+//! The `run_ipython` action.
+
+use lifeboat_protocol::{Action, Result, Status, action::Python};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{observation::Observed, shell};
+use crate::dialect::steps::{Steps, remarks};
+
+const KERNEL: &str = include_str!("kernel.py");
+
+#[derive(Deserialize)]
+pub struct Args {
+    code: String,
+    include_extra: Option<bool>,
+}
+
+/// Comes before every cell, since the interpreter may be a new one. A JSON string is also a Python string.
+fn prelude(directory: &str) -> String {
+    format!(
+        "if '__kernel__' not in globals():\n    __kernel__ = {{}}\n    exec(compile({}, '<agent skills>', 'exec'), __kernel__)\n    \
+         globals().update(__kernel__['SKILLS'])\n__kernel__['follow_shell']({})",
+        json!(KERNEL),
+        json!(directory),
+    )
+}
+
+pub async fn run(steps: &mut Steps, Args { code, include_extra }: Args, timeout: f64) -> Result<Observed> {
+    let prelude = Python { code: prelude(&shell::directory(steps).await?), ..Python::default() };
+    let prepared = steps.unseen("prelude", Action::Python(prelude)).await?;
+    let cell = Python { code: code.clone(), timeout: Some(timeout), ..Python::default() };
+    let outcome = steps.seen("cell", Action::Python(cell)).await?;
+    if let Some(error) = outcome.error.as_ref().filter(|_| outcome.status == Status::Failed) {
+        return Ok(Observed::error(format!("{}{}", steps.notice, error.message)));
+    }
+    let printed = match outcome.output.trim_end() {
+        _ if outcome.status == Status::TimedOut => &format!("[Execution timed out ({timeout:?} seconds).]"),
+        "" if outcome.status == Status::Completed => "[Code executed successfully with no output]",
+        printed => printed,
+    };
+    let mut content = format!("{}{}{printed}", steps.notice, remarks(&outcome)).trim_end().to_owned();
+    if include_extra.unwrap_or(true) {
+        if let Some(directory) = &outcome.cwd {
+            content += &format!("\n[Jupyter current working directory: {directory}]");
+        }
+        if let Some(interpreter) = prepared.output.lines().last().filter(|_| prepared.exit_code == Some(0)) {
+            content += &format!("\n[Jupyter Python interpreter: {interpreter}]");
+        }
+    }
+    let images: Vec<_> = outcome.images.iter().map(|it| format!("data:{};base64,{}", it.media_type, it.data)).collect();
+    let extras = json!({"code": code, "image_urls": (!images.is_empty()).then_some(images)});
+    let observed = Observed::new("run_ipython", content, extras, "The cell ran.".into());
+    Ok(Observed { success: Some(outcome.exit_code == Some(0)), ..observed })
+}

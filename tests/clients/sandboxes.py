@@ -1,0 +1,46 @@
+"""For the suites of peers' clients: runtimes made through the native API, and their containers' deaths."""
+
+import contextlib
+import json
+import os
+import subprocess
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+URL, KEY = os.environ["LIFEBOAT_URL"], os.environ["LIFEBOAT_API_KEY"]
+
+
+def native(method, path, body=None):
+    data = None if body is None else json.dumps(body).encode()
+    request = urllib.request.Request(URL + path, data, {"X-API-Key": KEY}, method=method)
+    with urllib.request.urlopen(request, timeout=60) as reply:
+        return json.load(reply)
+
+
+@contextlib.contextmanager
+def runtime(**spec):
+    made = native("POST", "/api/runtimes", spec)
+    yield made
+    native("DELETE", f"/api/runtimes/{made['id']}")
+
+
+def until_exists(runtime_id, path):
+    deadline, probe = time.monotonic() + 60, {"kind": "exec", "argv": ["test", "-e", path]}
+    while native("POST", f"/api/runtimes/{runtime_id}/actions", probe)["exit_code"] != 0:
+        assert time.monotonic() < deadline, f"{path} never appeared"
+        time.sleep(0.02)
+
+
+def kill(runtime_id):
+    container = native("GET", f"/api/runtimes/{runtime_id}")["container_id"]
+    subprocess.run(["docker", "kill", container], check=True, capture_output=True)
+
+
+def killed_during(runtime_id, path, call):
+    """What `call` returns when the container is killed once `path` exists."""
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(call)
+        until_exists(runtime_id, path)
+        kill(runtime_id)
+        return answer.result(120)

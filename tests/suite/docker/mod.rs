@@ -3,12 +3,14 @@
 mod agent;
 mod builds;
 mod chaos;
+mod comeback;
 mod engine_faults;
 mod forks;
 mod harnesses;
 mod images;
 mod installs;
 mod ladder;
+mod long_work;
 mod packaging;
 mod pool;
 mod replay;

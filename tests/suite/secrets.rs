@@ -1,0 +1,119 @@
+//! Secrets: who gets them, where they come from, and what never shows them.
+
+use std::sync::Arc;
+
+use axum::http::{HeaderMap, StatusCode};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use lifeboat_tests::{Replied, Result, TestServer, assert_contains, assert_has, json, text};
+use parking_lot::Mutex;
+
+use crate::fixtures::{provide, set_secrets};
+
+#[tokio::test]
+async fn secrets_are_set_replaced_and_removed_for_their_scope_alone() -> Result<()> {
+    let server = TestServer::start().await?;
+    let runtime = server.runtime(json!({})).await?;
+    let join = async || server.conversation_from(json!({"runtime_id": runtime.id})).await;
+    let (ours, theirs) = (join().await?, join().await?);
+    set_secrets(&runtime, json!({"SHARED": "shared-value"})).await?;
+    set_secrets(&ours, json!({"OWN": {"kind": "StaticSecret", "value": "it's \"own\" $x"}})).await?;
+    let look = r#"echo "$SHARED ${#SHARED} ${#OWN}""#;
+    assert_eq!(ours.sh(look).await?, "<secret-hidden> 12 13");
+    assert_eq!(theirs.sh(look).await?, "<secret-hidden> 12 0");
+    assert_eq!(server.get(&format!("{}/secrets", ours.path)).await?.ok()?, json!({"names": ["OWN", "SHARED"]}));
+
+    set_secrets(&ours, json!({"SHARED": "overridden", "OWN": null})).await?;
+    assert_eq!(ours.sh(look).await?, "<secret-hidden> 10 0");
+    let split = "printf shared-; sleep 0.1; printf value";
+    assert_eq!(theirs.sh(split).await?, "<secret-hidden>");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_bad_secret_is_refused_by_name_and_nothing_changes() -> Result<()> {
+    let server = TestServer::start().await?;
+    let sandbox = server.runtime(json!({})).await?;
+    let path = format!("{}/secrets", sandbox.path);
+    for bad in [json!(7), json!("a\0b"), json!("x".repeat(70_000)), json!({"kind": "LookupSecret", "url": "/relative"})]
+    {
+        let refusal = server.post(&path, json!({"secrets": {"GOOD": "value", "BAD": bad}})).await?;
+        assert_contains!(refusal.problem(422, "invalid_request")?, "secrets.BAD");
+    }
+    let confined = server.with_key(text(&sandbox.runtime().await?, "key"));
+    let lookup = json!({"secrets": {"TOKEN": {"url": format!("{}/health", server.url)}}});
+    confined.post(&path, lookup).await?.problem(403, "forbidden")?;
+    assert_eq!(server.get(&path).await?.ok()?, json!({"names": []}));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_lookup_is_fresh_for_each_command_and_falls_back_on_its_last_value() -> Result<()> {
+    let answer = Arc::new(Mutex::new((StatusCode::OK, "first-token\n".to_owned())));
+    let served = answer.clone();
+    let issuer = axum::Router::new().fallback(async move |headers: HeaderMap| match headers.get("x-key") {
+        Some(key) if key == "opens" => served.lock().clone(),
+        _ => (StatusCode::UNAUTHORIZED, String::new()),
+    });
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("http://{}/token", listener.local_addr()?);
+    tokio::spawn(axum::serve(listener, issuer).into_future());
+
+    let mut server = TestServer::start().await?;
+    let sandbox = server.conversation(json!({})).await?;
+    set_secrets(&sandbox, json!({"TOKEN": {"kind": "LookupSecret", "url": url, "headers": {"X-Key": "opens"}}}))
+        .await?;
+    let look = "echo $TOKEN ${#TOKEN}";
+    assert_eq!(sandbox.sh(look).await?, "<secret-hidden> 11");
+    answer.lock().1 = "the-second-token".into();
+    assert_eq!(sandbox.sh(look).await?, "<secret-hidden> 16");
+
+    server.restart().await?;
+    for (failure, why) in
+        [((StatusCode::BAD_GATEWAY, String::new()), "502"), ((StatusCode::OK, "x".repeat(1 << 20)), "longer")]
+    {
+        *answer.lock() = failure;
+        let stale = sandbox.run(look).await?;
+        assert_has!(stale, {"output": "<secret-hidden> 16\n"});
+        assert_contains!(stale["notes"].to_string(), why);
+        assert_contains!(stale["notes"].to_string(), "its last value was used");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_wrong_key_is_named_and_loses_nothing() -> Result<()> {
+    let mut server = TestServer::builder().env("OH_SECRET_KEY", "right").start().await?;
+    let sandbox = server.runtime(json!({})).await?;
+    set_secrets(&sandbox, json!({"KEPT": "kept-value"})).await?;
+    server.restart_with(|settings| settings.env("LIFEBOAT_SECRET_KEY", "wrong")).await?;
+    let refusal = sandbox.action(&json!({"kind": "run", "command": "true"})).reply().await?;
+    assert_contains!(refusal.problem(409, "wrong_secret_key")?, "KEPT");
+    assert_has!(sandbox.act(json!({"kind": "list"})).await?, {"status": "completed", "recoveries": []});
+
+    server.restart_with(|settings| settings.unset("LIFEBOAT_SECRET_KEY")).await?;
+    assert_eq!(sandbox.sh("echo ${#KEPT}").await?, "10");
+    server.restart_with(|settings| settings.env("LIFEBOAT_SECRET_KEY", "lost")).await?;
+    set_secrets(&sandbox, json!({"KEPT": "set-again"})).await?;
+    assert_eq!(sandbox.sh("echo ${#KEPT}").await?, "9");
+    Ok(())
+}
+
+#[tokio::test]
+async fn git_gives_a_providers_token_to_its_host_alone_and_stores_it_nowhere_with_docker() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = server.conversation(json!({"env": {"GITLAB_HOST": "http://127.0.0.1:8123"}})).await?;
+    provide(&sandbox, "guarded_server.py").await?;
+    sandbox
+        .sh("git init -q --bare origin; git -C origin update-server-info; git config --global credential.helper store")
+        .await?;
+    let command = format!("python3 guarded_server.py {}", BASE64_STANDARD.encode("oauth2:glpat-token"));
+    sandbox.act(json!({"kind": "job_start", "command": command})).await?;
+    sandbox.file_appears("listening").await?;
+
+    set_secrets(&sandbox, json!({"GITLAB_TOKEN": "glpat-token", "GITHUB_TOKEN": "ghp_token"})).await?;
+    sandbox.sh("git clone -q http://127.0.0.1:8123/origin copy && ! grep -rs $GITLAB_TOKEN ~ copy").await?;
+    let ask = |host| format!("echo url=https://{host}/a/b | GIT_TERMINAL_PROMPT=0 git credential fill");
+    assert_contains!(sandbox.sh(&ask("github.com")).await?, "username=x-access-token\npassword=<secret-hidden>");
+    assert_has!(sandbox.run(&ask("github.com.example")).await?, {"exit_code": 128});
+    Ok(())
+}

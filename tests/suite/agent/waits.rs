@@ -24,7 +24,7 @@ async fn a_rate_limit_is_waited_out_across_a_restart() -> Result<()> {
     model.refuse(429, LIMITED, Some(3));
     conversation.tell("Go.").await?;
     let scheduled = conversation.until_logged("runtime_recovery_scheduled").await?;
-    assert_has!(scheduled, {"class": "rate_limit", "reason": LIMITED, "attempt": 1, "max_attempts": 3});
+    assert_has!(scheduled, {"class": "rate_limit", "reason": format!("HTTP 429: {LIMITED}"), "attempt": 1, "max_attempts": 3});
     server.restart().await?;
 
     assert_has!(conversation.ends("finished").await?, {"provider_wait": null});

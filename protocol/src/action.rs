@@ -175,6 +175,8 @@ fields! {
         timeout: Option<f64>,
         /// Send stderr to `stdout`, in order.
         merge_output: bool,
+        /// On a runtime: mask only the runtime's own secrets, and show its conversations' as the `files` route does.
+        show_conversation_secrets: bool,
         max_output_bytes: Option<usize>,
         invalid_bytes: InvalidBytes,
         replay: Option<Replay>,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use lifeboat_protocol::{
-    ActionId, Observation, Scope,
+    Action, ActionId, Observation, Scope,
     action::InvalidBytes,
     message::{FromGuest, Start},
     observation::{Live, Stream},
@@ -18,7 +18,7 @@ use crate::{
     cli::Role,
     context::Context,
     logs::{self, LOG_BYTES, Logs},
-    output::{Capture, Log, Mode, Taken},
+    output::{Capture, Log, Masker, Mode, Taken},
     sys,
     task::{Ready, Wants, seconds},
 };
@@ -70,7 +70,15 @@ pub struct Format {
 
 impl Recorder {
     pub fn new(start: &Start, format: Format, cx: &Context) -> Self {
-        let capture = || Capture::new(format.mode, format.invalid_bytes, format.max_output_bytes, &cx.sandbox.masker);
+        let narrow = Masker::default();
+        let masker = match &start.action {
+            Action::Exec(exec) if exec.show_conversation_secrets && start.scope.is_none() => {
+                narrow.add(cx.sandbox.secrets(None).values());
+                &narrow
+            }
+            _ => &cx.sandbox.masker,
+        };
+        let capture = || Capture::new(format.mode, format.invalid_bytes, format.max_output_bytes, masker);
         let track = |&stream| Track {
             stream,
             capture: capture(),

@@ -164,12 +164,13 @@ pub async fn find(app: &App, runtime: RuntimeId, scope: Scope, id: ActionId) -> 
     }
     let stored = app.store.action(id).await?.filter(|stored| stored.owner == owner(runtime, scope));
     let outcome = stored.and_then(|stored| stored.outcome).ok_or_else(missing)?;
-    Ok(Flight::landed(runtime, scope, stored_outcome(scope, &outcome)?))
+    Ok(Flight::landed(runtime, scope, stored_outcome(app, scope, &outcome)?))
 }
 
-fn stored_outcome(scope: Scope, payload: &[u8]) -> Result<Arc<Observation>> {
+fn stored_outcome(app: &App, scope: Scope, payload: &[u8]) -> Result<Arc<Observation>> {
     if scope.is_none() {
-        return decode(payload);
+        // A sealed one is a JSON string.
+        return if payload.starts_with(b"\"") { app.vault.open_json(&decode(payload)?) } else { decode(payload) };
     }
     match decode::<Event>(payload)?.body {
         EventBody::Observation { observation, .. } => Ok(observation.into()),
@@ -190,7 +191,7 @@ async fn accept(app: &Arc<App>, id: ActionId, Call { target, action, origin, uns
     {
         idempotency::check_same(first.fingerprint, origin)?;
         let unsettled = || Code::StoreFailed.because("the action is recorded, and is settled when the server restarts");
-        return stored_outcome(scope, &first.outcome.ok_or_else(unsettled)?).map(Acceptance::Repeat);
+        return stored_outcome(app, scope, &first.outcome.ok_or_else(unsettled)?).map(Acceptance::Repeat);
     }
     let notes = secrets::prepare(app, &target, &action).await?;
     watch::begin(app, &target, id, &action).await?;
@@ -251,7 +252,7 @@ async fn see_through(
     });
     observation.notes.extend(notes);
     loop {
-        match record_outcome(app, conversation.as_ref(), &observation).await {
+        match record_outcome(app, pilot.runtime, conversation.as_ref(), &observation).await {
             Err(error) if error.code == Code::StoreFailed => {
                 if pilot.report(Phase::Stalled(error.clone())) {
                     tracing::error!(%error, "could not store an outcome; trying until it works");
@@ -272,10 +273,19 @@ fn runtime_deleted() -> lifeboat_protocol::Error {
     Code::Cancelled.because("the runtime was deleted")
 }
 
-async fn record_outcome(app: &App, conversation: Option<&Arc<Conversation>>, observation: &Observation) -> Result<()> {
+async fn record_outcome(
+    app: &App,
+    runtime: RuntimeId,
+    conversation: Option<&Arc<Conversation>>,
+    observation: &Observation,
+) -> Result<()> {
     let action_id = observation.action_id;
     let Some(conversation) = conversation else {
-        return app.store.commit(vec![Write::Outcome(action_id, Outcome::Payload(encode(observation)?))]).await;
+        // An `exec` may ask to see conversations' secrets.
+        let masker = app.secrets.masker(runtime);
+        let shows_secret = observation.stdout.iter().chain(&observation.stderr).any(|text| masker.finds(text));
+        let payload = if shows_secret { encode(&app.vault.seal_json(observation)?) } else { encode(observation) };
+        return app.store.commit(vec![Write::Outcome(action_id, Outcome::Payload(payload?))]).await;
     };
     let mut change = conversation.begin().await?;
     let seq = change.log(EventBody::Observation { action_id, observation: Box::new(observation.clone()) })?;

@@ -24,6 +24,10 @@ impl Masker {
         Self(if telltales.is_empty() { None } else { builder.build(telltales).ok().map(Arc::new) })
     }
 
+    pub fn finds(&self, text: &str) -> bool {
+        self.0.as_ref().is_some_and(|searcher| searcher.is_match(text))
+    }
+
     /// True if anything was hidden.
     pub fn mask(&self, text: &mut String) -> bool {
         let Some(searcher) = self.0.as_ref().filter(|searcher| searcher.is_match(text.as_str())) else { return false };

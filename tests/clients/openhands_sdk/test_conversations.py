@@ -6,7 +6,16 @@ import time
 import uuid
 
 import pytest
-from openhands.sdk import Agent, AgentContext, Conversation, Event, ImageContent, Message, RemoteWorkspace, Tool
+from openhands.sdk import (
+    Agent,
+    AgentContext,
+    Conversation,
+    Event,
+    ImageContent,
+    Message,
+    RemoteWorkspace,
+    Tool,
+)
 from openhands.sdk.context.condenser import LLMSummarizingCondenser
 from openhands.sdk.conversation.exceptions import ConversationRunError
 from openhands.sdk.conversation.impl.remote_conversation import RemoteConversation
@@ -187,7 +196,6 @@ def test_limits_end_a_run_and_a_message_resumes_it(start, model):
     conversation = start(*[terminal("echo same") for _ in range(4)], max_iteration_per_run=3)
     with pytest.raises(ConversationRunError, match="MaxIterationsReached"):
         ask(conversation)
-    until(lambda: events(conversation, "ConversationStateUpdateEvent")[-1].key == "full_state")
     conversation.run(blocking=False)
     until(lambda: get(conversation, "")["execution_status"] == "stuck")
     post(conversation, "/events", content="Try something else.", run=True)
@@ -216,7 +224,7 @@ def test_context_skills_notes_and_secrets_reach_the_model(start, workspace, mode
     ]
     suffixes = {"system_message_suffix": "Be brief.", "user_message_suffix": "Over."}
     context = AgentContext(skills=skills, load_project_skills=True, **suffixes)
-    script = call("invoke_skill", name="charts"), terminal("echo $TOKEN")
+    script = call("invoke_skill", name="charts"), terminal("echo $TOKEN | tee token")
     conversation = start(*script, agent={"agent_context": context}, secrets={"TOKEN": "a-hidden-value"})
     shell(workspace, "echo Wear a jacket. > AGENTS.md")
     ask(conversation, "Fetch the ROPE.")
@@ -227,6 +235,7 @@ def test_context_skills_notes_and_secrets_reach_the_model(start, workspace, mode
     assert all(part in user for part in ["Use a bowline.", "Over."])
     assert "North is up." in model.heard("tool")[0]
     assert "<secret-hidden>" in model.heard("tool")[1]
+    assert shell(workspace, "cat token") == "a-hidden-value\n"
     assert (conversation.state.activated_knowledge_skills, conversation.state.invoked_skills) == (["knots"], ["charts"])
     assert list(conversation.state.secret_registry.secret_sources) == ["TOKEN"]
 
@@ -242,7 +251,9 @@ def test_images_reach_the_model(start, workspace, model):
 
 def test_mcp_and_client_tools_are_offered_and_called(start, model):
     servers = {"sums": {"command": "python3", "args": ["-c", MCP_SERVER]}}
-    bell = ClientToolSpec(name="ring", description="Rings", parameters={"type": "object", "properties": {"times": {"type": "integer"}}})
+    bell = ClientToolSpec(
+        name="ring", description="Rings", parameters={"type": "object", "properties": {"times": {"type": "integer"}}}
+    )
     script = call("add", a=2, b=3), call("ring", times="many"), call("ring", times=2)
     conversation = start(*script, agent={"mcp_config": servers}, client_tools=[bell])
     ask(conversation)
@@ -311,7 +322,12 @@ def test_events_can_be_paged_filtered_counted_and_fetched(start):
             pages.append(get(conversation, "/events/search", limit=3, sort_order=order, page_id=page_id))
         assert [event for page in pages for event in page["items"]] == expected
     middle = everything[8]
-    filters = [{}, {"kind": "ActionEvent"}, {"body": "needle", "source": "user"}, {"timestamp__lt": middle["timestamp"]}]
+    filters = [
+        {},
+        {"kind": "ActionEvent"},
+        {"body": "needle", "source": "user"},
+        {"timestamp__lt": middle["timestamp"]},
+    ]
     assert [get(conversation, "/events/count", **only) for only in filters] == [len(everything), 6, 1, 8]
     assert get(conversation, f"/events/{middle['id']}") == middle
     assert get(conversation, "/events", event_ids=[middle["id"], str(uuid.uuid4())]) == [middle, None]

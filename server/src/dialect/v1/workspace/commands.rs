@@ -117,6 +117,8 @@ impl Workspace {
             cwd: command.request.cwd.clone(),
             timeout: Some(command.timeout().as_secs_f64()),
             max_output_bytes: Some(OUTPUT_BYTES),
+            // A harness reads the agent's work this way, and needs it unchanged. No model sees it.
+            show_conversation_secrets: true,
             ..Exec::default()
         };
         let target = Target::runtime(self.runtime.clone());

@@ -18,6 +18,7 @@ mod idempotency;
 mod keys;
 mod log;
 mod mcp;
+mod openhands_workspace;
 mod postgres;
 mod restarts;
 mod secrets;

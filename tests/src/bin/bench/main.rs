@@ -3,6 +3,7 @@
 //! A benchmark is an async function that returns rows. To add one, write it in a module and name it below.
 
 mod actions;
+mod agents;
 mod containers;
 mod measure;
 mod memory;
@@ -35,6 +36,9 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("swerex-output", || Box::pin(swerex::output())),
     ("idle", || Box::pin(memory::idle())),
     ("flood", || Box::pin(memory::flood())),
+    ("agent-steps", || Box::pin(agents::steps())),
+    ("agent-crowd", || Box::pin(agents::crowd())),
+    ("agent-idle", || Box::pin(agents::idle())),
 ];
 
 #[derive(Parser)]

@@ -42,6 +42,16 @@ impl Peer {
         Ok(peer)
     }
 
+    /// OpenHands' own, with what Lifeboat lacks turned off.
+    pub async fn agent_server() -> Result<Self> {
+        Self::start("openhands", "agent-server", |command, key| {
+            let extras = ["OH_ENABLE_VSCODE", "OH_ENABLE_VNC", "OH_ENABLE_BROWSER", "OH_PRELOAD_TOOLS"];
+            // With many other secrets, it fails to create a conversation.
+            command.env("SESSION_API_KEY", key).env("OH_SECRET_KEY", "k").envs(extras.map(|name| (name, "false")));
+        })
+        .await
+    }
+
     pub fn pid(&self) -> Result<u32> {
         self.process.id().context("the peer has ended")
     }

@@ -171,7 +171,7 @@ async fn candidates(workspace: &Workspace, search: &Search) -> Result<Vec<Event>
     // A request for the newest event is a glance, and is answered at once.
     let waits = search.sort_order == Order::Timestamp && search.kind != Some(Kind::BashCommand);
     let patience = if waits { LONGEST_WAIT.min(command.timeout() / 4) } else { Duration::ZERO };
-    Ok(workspace.settled(command, patience).await?.end_event().into_iter().collect())
+    Ok(workspace.end_within(&command, patience).await?.into_iter().collect())
 }
 
 async fn all_events(workspace: &Workspace) -> Result<Vec<Event>> {

@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
+use jiff::{Timestamp, Unit};
 use lifeboat_protocol::{Action, ActionId, Code, Observation, Result, Status, action::Exec};
 use lifeboat_runtime::Origin;
 use lifeboat_store::Write;
@@ -58,6 +58,8 @@ pub struct Event {
     pub kind: Kind,
     pub timestamp: Timestamp,
     pub command: Arc<Command>,
+    /// Where it is at hand, which spares reading megabytes back from the store.
+    outcome: Option<Arc<Observation>>,
 }
 
 /// Each event as it happens, with its history's owner.
@@ -74,6 +76,12 @@ fn twin(id: Uuid) -> Uuid {
     Uuid::from_u128(id.as_u128() ^ 1)
 }
 
+/// To the microsecond, which is all that a Python client can send back as a bound.
+fn now() -> Timestamp {
+    let now = Timestamp::now();
+    now.round(Unit::Microsecond).unwrap_or(now)
+}
+
 impl Command {
     /// OpenHands' client rounds a fraction of a second down to 0.
     pub fn timeout(&self) -> Duration {
@@ -81,11 +89,11 @@ impl Command {
     }
 
     pub fn start_event(self: &Arc<Self>) -> Event {
-        Event { kind: Kind::BashCommand, timestamp: self.started_at, command: self.clone() }
+        Event { kind: Kind::BashCommand, timestamp: self.started_at, command: self.clone(), outcome: None }
     }
 
     pub fn end_event(self: &Arc<Self>) -> Option<Event> {
-        self.ended_at.map(|timestamp| Event { kind: Kind::BashOutput, timestamp, command: self.clone() })
+        self.ended_at.map(|timestamp| Event { kind: Kind::BashOutput, timestamp, command: self.clone(), outcome: None })
     }
 
     pub fn events(self: &Arc<Self>) -> impl Iterator<Item = Event> + use<> {
@@ -111,7 +119,7 @@ impl Workspace {
     pub async fn start(&self, mut request: Request, origin: Option<Origin>) -> Result<Arc<Command>> {
         request.cwd = request.cwd.filter(|cwd| !cwd.is_empty()).or_else(|| self.working_dir.clone());
         let first = origin.unwrap_or_else(|| Origin { key: Uuid::now_v7(), fingerprint: Uuid::nil() });
-        let command = Arc::new(Command { id: first.key, request, started_at: Timestamp::now(), ended_at: None });
+        let command = Arc::new(Command { id: first.key, request, started_at: now(), ended_at: None });
         let exec = Exec {
             argv: vec!["/bin/sh".into(), "-c".into(), command.request.command.clone()],
             cwd: command.request.cwd.clone(),
@@ -153,34 +161,39 @@ impl Workspace {
 
     /// Waits for the command's end.
     pub async fn finished(&self, command: &Arc<Command>) -> Result<Event> {
-        if let Some(mut flight) = self.flight(command).await? {
-            flight.outcome(&self.app).await?;
-        }
-        let _turn = self.app.creations.take(command.id).await;
-        let stored = self.stored(command.id).await?;
-        if let Some(event) = stored.as_ref().and_then(Command::end_event) {
-            return Ok(event);
-        }
-        let timestamp = Timestamp::now().max(command.started_at);
-        let command = Arc::new(Command { ended_at: Some(timestamp), ..Command::clone(command) });
-        let event = Event { kind: Kind::BashOutput, timestamp, command };
-        if stored.is_some() {
-            self.record(event.clone()).await?;
-        }
-        Ok(event)
+        self.note_end(command, self.outcome(command).await?).await
     }
 
-    /// The command as it stands once it has ended, or once `patience` is spent.
-    pub async fn settled(&self, command: Arc<Command>, patience: Duration) -> Result<Arc<Command>> {
-        if command.ended_at.is_some() {
-            return Ok(command);
+    /// The command's end, unless `patience` is spent first.
+    pub async fn end_within(&self, command: &Arc<Command>, patience: Duration) -> Result<Option<Event>> {
+        if let Some(end) = command.end_event() {
+            return Ok(Some(end));
         }
-        if let Some(mut flight) = self.flight(&command).await?
-            && !matches!(tokio::time::timeout(patience, flight.outcome(&self.app)).await, Ok(Ok(_)))
-        {
-            return Ok(command);
+        let outcome = match self.flight(command).await? {
+            Some(mut flight) => match tokio::time::timeout(patience, flight.outcome(&self.app)).await {
+                Ok(Ok(outcome)) => Some(outcome),
+                // After an error, too, the action goes on.
+                Ok(Err(_)) | Err(_) => return Ok(None),
+            },
+            None => None,
+        };
+        self.note_end(command, outcome).await.map(Some)
+    }
+
+    /// The first to see the end records it, so that every reader gets the same time.
+    async fn note_end(&self, command: &Command, outcome: Option<Arc<Observation>>) -> Result<Event> {
+        let _turn = self.app.creations.take(command.id).await;
+        let stored = self.stored(command.id).await?;
+        if let Some(end) = stored.as_ref().and_then(Command::end_event) {
+            return Ok(Event { outcome, ..end });
         }
-        Ok(self.finished(&command).await?.command)
+        let timestamp = now().max(command.started_at);
+        let command = Arc::new(Command { ended_at: Some(timestamp), ..command.clone() });
+        let end = Event { kind: Kind::BashOutput, timestamp, command, outcome: None };
+        if stored.is_some() {
+            self.record(end.clone()).await?;
+        }
+        Ok(Event { outcome, ..end })
     }
 
     /// Returns once the command has ended.
@@ -205,7 +218,7 @@ impl Workspace {
     pub async fn history(&self) -> Result<Vec<Arc<Command>>> {
         let mut commands = Vec::new();
         for command in self.app.store.documents(KIND, &self.owner.to_string()).await? {
-            commands.push(self.settled(command, Duration::ZERO).await?);
+            commands.push(self.end_within(&command, Duration::ZERO).await?.map_or(command, |end| end.command));
         }
         Ok(commands)
     }
@@ -221,8 +234,7 @@ impl Workspace {
     }
 
     pub async fn render(&self, event: &Event) -> Result<Value> {
-        let Event { command, timestamp, .. } = event;
-        let id = event.id();
+        let (command, id, timestamp) = (&event.command, event.id(), format!("{:.6}", event.timestamp));
         if event.kind == Kind::BashCommand {
             let Request { command: text, cwd, .. } = &command.request;
             let timeout = command.timeout().as_secs();
@@ -230,9 +242,9 @@ impl Workspace {
                 "kind": "BashCommand", "id": id, "timestamp": timestamp, "command": text, "cwd": cwd, "timeout": timeout,
             }));
         }
-        let outcome = match self.flight(command).await? {
-            Some(mut flight) => flight.accepted().await?,
-            None => None,
+        let outcome = match &event.outcome {
+            Some(outcome) => Some(outcome.clone()),
+            None => self.outcome(command).await?,
         };
         let (exit_code, stdout, stderr) = match &outcome {
             Some(outcome) => (exit_code(outcome), outcome.stdout.as_deref(), stderr(outcome, command.timeout())),
@@ -243,6 +255,11 @@ impl Workspace {
             "exit_code": exit_code, "stdout": stdout.filter(|text| !text.is_empty()),
             "stderr": Some(stderr).filter(|text| !text.is_empty()),
         }))
+    }
+
+    async fn outcome(&self, command: &Command) -> Result<Option<Arc<Observation>>> {
+        let Some(mut flight) = self.flight(command).await? else { return Ok(None) };
+        flight.outcome(&self.app).await.map(Some)
     }
 
     /// `None` once the store's retention has dropped the action.

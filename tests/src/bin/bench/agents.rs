@@ -1,0 +1,217 @@
+//! The agent's own cost, beside the OpenHands agent server's. Both get the same requests, and a model that answers at
+//! once: one `echo` a step, then `finish`. What the model was sent is checked off the clock.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::ensure;
+use axum::{Json, Router, extract::DefaultBodyLimit};
+use bytes::Bytes;
+use futures::future::try_join_all;
+use lifeboat_tests::{Api, Context, Result, TestServer, Value, json, list, text};
+use parking_lot::Mutex;
+use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
+
+use crate::{
+    measure::{memory_of, percentile},
+    peer::Peer,
+    row::{Figure, Row, Target},
+};
+
+const PEER: &str = "OpenHands";
+const SHORT: usize = 30;
+const LONG: usize = 300;
+/// The steps at the end of a long run that are timed.
+const LAST: usize = 10;
+const AGENTS: usize = 8;
+const READ_PAUSE: Duration = Duration::from_millis(5);
+const QUIET: Duration = Duration::from_secs(3);
+
+/// Lifeboat and the peer, each after one short run, so that neither is timed while it loads.
+struct Rivals {
+    ours: TestServer,
+    theirs: Peer,
+}
+
+impl Rivals {
+    async fn start() -> Result<Self> {
+        let rivals = Self { ours: TestServer::docker().start().await?, theirs: Peer::agent_server().await? };
+        rivals.each(async |api| whole_run(api, 1).await).await?;
+        Ok(rivals)
+    }
+
+    async fn each<T>(&self, measure: impl AsyncFn(&Api) -> Result<T>) -> Result<(T, T)> {
+        Ok((measure(&self.ours).await?, measure(&self.theirs.api).await.context(PEER)?))
+    }
+}
+
+/// A conversation, and the model that scripts it.
+struct Run {
+    api: Api,
+    id: String,
+    steps: usize,
+    requests: Arc<Mutex<Vec<(Instant, Bytes)>>>,
+    finishing: watch::Receiver<bool>,
+    _model: JoinSet<std::io::Result<()>>,
+}
+
+fn word(step: usize) -> String {
+    (700_000 + step).to_string()
+}
+
+fn completion(step: usize, steps: usize) -> Value {
+    let (name, arguments) = match step < steps {
+        true => ("terminal", json!({"command": format!("echo {}", word(step))})),
+        false => ("finish", json!({"message": "done"})),
+    };
+    let function = json!({"name": name, "arguments": arguments.to_string()});
+    let calls = json!([{"id": format!("call_{step}"), "type": "function", "function": function}]);
+    json!({
+        "id": format!("reply_{step}"), "object": "chat.completion", "created": 1, "model": "scripted",
+        "choices": [{"index": 0, "message": {"role": "assistant", "tool_calls": calls}, "finish_reason": "tool_calls"}],
+        "usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2},
+    })
+}
+
+impl Run {
+    async fn create(api: &Api, steps: usize) -> Result<Self> {
+        let (requests, (finish, finishing)) = (Arc::<Mutex<Vec<_>>>::default(), watch::channel(false));
+        let (seen, listener) = (requests.clone(), TcpListener::bind("127.0.0.1:0").await?);
+        let base_url = format!("http://{}/v1", listener.local_addr()?);
+        let answer = move |body: Bytes| {
+            let mut seen = seen.lock();
+            let step = seen.len();
+            seen.push((Instant::now(), body));
+            finish.send_replace(step >= steps);
+            std::future::ready(Json(completion(step, steps)))
+        };
+        let mut model = JoinSet::new();
+        model.spawn(
+            axum::serve(listener, Router::new().fallback(answer).layer(DefaultBodyLimit::disable())).into_future(),
+        );
+
+        let folder = json!({"command": "mkdir -p bench && cd bench && pwd"});
+        let folder = api.post("/api/bash/execute_bash_command", folder).await?.ok()?;
+        let llm = json!({"model": "openai/scripted", "api_key": "none", "usage_id": "agent", "base_url": base_url});
+        let request = json!({
+            "agent": {"kind": "Agent", "llm": llm, "tools": [{"name": "terminal"}]},
+            "workspace": {"kind": "LocalWorkspace", "working_dir": text(&folder, "stdout").trim()},
+            "autotitle": false,
+        });
+        let id = text(&api.post("/api/conversations", request).await?.ok()?, "id").to_owned();
+        Ok(Self { api: api.clone(), id, steps, requests, finishing, _model: model })
+    }
+
+    fn path(&self) -> String {
+        format!("/api/conversations/{}", self.id)
+    }
+
+    /// Sends the task, and returns once the server says that it is finished.
+    async fn play(&self) -> Result<()> {
+        let task = json!({"role": "user", "content": [{"type": "text", "text": "go"}], "run": true});
+        self.api.post(&format!("{}/events", self.path()), task).await?.ok()?;
+        loop {
+            // Asking costs the server time, so it is asked rarely until the model has sent its last reply.
+            let _ = tokio::time::timeout(QUIET, self.finishing.clone().wait_for(|finishing| *finishing)).await;
+            match text(&self.api.get(&self.path()).await?.ok()?, "execution_status") {
+                "finished" => return Ok(()),
+                "idle" | "running" => sleep(Duration::from_millis(1)).await,
+                status => anyhow::bail!("the run ended as `{status}`"),
+            }
+        }
+    }
+
+    /// Checks that the model saw each step's output, and returns when it was called.
+    async fn close(self) -> Result<Vec<Instant>> {
+        let requests = std::mem::take(&mut *self.requests.lock());
+        ensure!(requests.len() == self.steps + 1, "{} model calls for {} steps", requests.len(), self.steps);
+        for (step, (_, request)) in requests.iter().skip(1).enumerate() {
+            let request: Value = serde_json::from_slice(request)?;
+            let results: Vec<_> =
+                list(&request, "messages").iter().filter(|message| message["role"] == "tool").collect();
+            let has_output = results.last().is_some_and(|result| result["content"].to_string().contains(&word(step)));
+            ensure!(results.len() == step + 1 && has_output, "the model did not get the output of step {step}");
+        }
+        self.api.delete(&self.path()).await?.ok()?;
+        Ok(requests.into_iter().map(|(at, _)| at).collect())
+    }
+}
+
+/// From the task to `finished`, and the times of the model's calls.
+async fn whole_run(api: &Api, steps: usize) -> Result<(Duration, Vec<Instant>)> {
+    let run = Run::create(api, steps).await?;
+    let started = Instant::now();
+    run.play().await?;
+    Ok((started.elapsed(), run.close().await?))
+}
+
+pub async fn steps() -> Result<Vec<Row>> {
+    let rivals = Rivals::start().await?;
+    let short = rivals.each(async |api| Ok(whole_run(api, SHORT).await?.0 / SHORT as u32)).await?;
+    let late = rivals.each(async |api| {
+        let (_, calls) = whole_run(api, LONG).await?;
+        Ok((calls[LONG] - calls[LONG - LAST]) / LAST as u32)
+    });
+    let rows = [(format!("over {SHORT} steps"), short), (format!("over the last {LAST} of {LONG}"), late.await?)];
+    let row = |(over, (ours, theirs)): (String, (Duration, Duration))| {
+        Row::new(format!("One agent step, {over}"), Target::TimesFaster(25.0), ours).beside(PEER, theirs)
+    };
+    Ok(rows.map(row).into())
+}
+
+/// Plays all the agents at once beside `meanwhile`, and returns the time that they took for each step.
+async fn together(api: &Api, meanwhile: impl AsyncFnOnce(&[Run])) -> Result<Duration> {
+    let mut runs = Vec::new();
+    for _ in 0..AGENTS {
+        runs.push(Run::create(api, SHORT).await?);
+    }
+    let started = Instant::now();
+    tokio::select! {
+        played = try_join_all(runs.iter().map(Run::play)) => drop(played?),
+        () = meanwhile(&runs) => anyhow::bail!("the reader stopped early"),
+    }
+    let step = started.elapsed() / (AGENTS * SHORT) as u32;
+    try_join_all(runs.into_iter().map(Run::close)).await?;
+    Ok(step)
+}
+
+/// The slowest reads while the agents work, and how many answers were bad.
+async fn reads(api: &Api) -> Result<(Duration, usize)> {
+    let (mut samples, mut bad) = (Vec::new(), 0);
+    together(api, async |runs| {
+        for run in runs.iter().cycle() {
+            let started = Instant::now();
+            let reply = api.get(&run.path()).await;
+            samples.push(started.elapsed());
+            let state = reply.map(|reply| reply.json()).unwrap_or_default();
+            let is_whole = state["agent"]["llm"].is_object() && state["workspace"].is_object();
+            bad += usize::from(!is_whole || state["id"] != run.id.as_str() || !state["execution_status"].is_string());
+            sleep(READ_PAUSE).await;
+        }
+    })
+    .await?;
+    Ok((percentile(samples, 99)?, bad))
+}
+
+pub async fn crowd() -> Result<Vec<Row>> {
+    let rivals = Rivals::start().await?;
+    let (ours, theirs) = rivals.each(async |api| together(api, async |_| std::future::pending().await).await).await?;
+    let ((our_read, our_bad), (their_read, their_bad)) = rivals.each(reads).await?;
+    let count = |bad: usize| Figure { value: bad as f64, unit: "answers" };
+    let name =
+        format!("{AGENTS} agents at once, time a step (Lifeboat makes {:.0} a second)", 1.0 / ours.as_secs_f64());
+    Ok(vec![
+        Row::new(name, Target::TimesFaster(20.0), ours).beside(PEER, theirs),
+        Row::new("Reading a conversation meanwhile, p99", Target::TimesFaster(50.0), our_read).beside(PEER, their_read),
+        Row::new(format!("Bad answers to those reads ({PEER}: {their_bad})"), Target::Under(1.0), count(our_bad)),
+    ])
+}
+
+pub async fn idle() -> Result<Vec<Row>> {
+    let Rivals { ours, theirs } = Rivals::start().await?;
+    sleep(QUIET).await;
+    let row = Row::new("Memory of an idle server, after one run", Target::Within(0.1), memory_of(ours.pid(), "VmRSS")?);
+    Ok(vec![row.beside(PEER, memory_of(theirs.pid()?, "VmRSS")?)])
+}

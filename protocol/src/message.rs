@@ -15,6 +15,9 @@ use crate::{
 /// Raised only for a change that an older guest cannot ignore. A guest of another version is replaced.
 pub const VERSION: u32 = 1;
 
+/// The first byte from a bridge to a guest's socket, once it has connected.
+pub const BRIDGE_READY: u8 = b'\n';
+
 pub type PipeId = u32;
 pub type Secrets = BTreeMap<String, String>;
 

@@ -6,7 +6,7 @@ use anyhow::Context;
 use lifeboat_protocol::{Code, Result};
 use lifeboat_runtime::{
     Fence, Manager, Settings,
-    engine::{Engine, Options, docker::Docker, fenced::Fenced, local::Local},
+    engine::{Engine, Options, docker::Docker, fenced::Fenced, kubernetes::Kubernetes, local::Local},
 };
 use lifeboat_store::{Store, Write};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -158,8 +158,6 @@ pub fn engine(config: &Config, instance: &str) -> Result<Arc<dyn Engine>> {
     Ok(match config.engine {
         EngineKind::Docker => Arc::new(Docker::new(options)?),
         EngineKind::Local => Arc::new(Local::new(options, config.data_dir.join("runtimes"))?),
-        EngineKind::Kubernetes => {
-            return Err(Code::Unsupported.because("this release has no Kubernetes engine; use `docker` or `local`"));
-        }
+        EngineKind::Kubernetes => Arc::new(Kubernetes::new(options, config.kubernetes.clone())?),
     })
 }

@@ -15,6 +15,7 @@ mod link;
 mod logs;
 pub mod output;
 mod pipes;
+mod pod;
 mod process;
 mod procfs;
 mod python;
@@ -27,21 +28,40 @@ mod sys;
 mod task;
 mod users;
 
-use std::process::ExitCode;
+use std::{
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    process::ExitCode,
+};
+
+use cli::{Command, Options};
 
 pub fn main() -> ExitCode {
-    let Some(options) = cli::Options::parse(std::env::args_os().skip(1)) else {
+    let Some(command) = Command::parse(std::env::args_os().skip(1)) else {
         eprintln!("{}", cli::USAGE);
         return ExitCode::from(2);
     };
-    match reactor::Reactor::new(options) {
-        Ok(reactor) => {
-            reactor.run();
-            ExitCode::SUCCESS
-        }
+    let ended = match command {
+        Command::Serve(options) => serve(options),
+        Command::Bridge { socket } => pod::bridge(&socket),
+        Command::Describe { report } => pod::describe(&report),
+        Command::Fill { state_dir, user, kept } => pod::fill(&state_dir, &user, &kept),
+    };
+    match ended {
+        Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("the guest could not start: {error}");
             ExitCode::FAILURE
         }
     }
+}
+
+fn serve(options: Options) -> io::Result<()> {
+    let _lock = options.exclusive.then(|| pod::lock(&options.state_dir));
+    if let Some(folder) = options.socket.as_deref().and_then(Path::parent).filter(|_| options.exclusive) {
+        fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+    }
+    reactor::Reactor::new(options).map(reactor::Reactor::run)
 }

@@ -53,7 +53,7 @@ pub struct Reactor {
 }
 
 impl Reactor {
-    pub fn new(Options { state_dir, socket, role }: Options) -> io::Result<Self> {
+    pub fn new(Options { state_dir, socket, role, .. }: Options) -> io::Result<Self> {
         let signals = Signals::catch()?;
         set_child_subreaper(Some(getpid()))?;
         // A full or read-only disk costs the journal, not the guest.

@@ -31,6 +31,10 @@ impl Engine for Fenced {
         self.engine.name()
     }
 
+    fn keeps_containers(&self) -> bool {
+        self.engine.keeps_containers()
+    }
+
     async fn version(&self) -> Result<String> {
         self.engine.version().await
     }
@@ -49,6 +53,10 @@ impl Engine for Fenced {
 
     async fn prepare(&self, runtime: RuntimeId, image: &str, spec: &RuntimeSpec) -> Result<Layout> {
         self.fence.guard(self.engine.prepare(runtime, image, spec)).await
+    }
+
+    async fn vet(&self, order: Order<'_>) -> Result<()> {
+        self.fence.guard(self.engine.vet(order)).await
     }
 
     async fn create(&self, order: Order<'_>) -> Result<Created> {

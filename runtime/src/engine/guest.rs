@@ -1,6 +1,6 @@
 //! The guest program that engines put into sandboxes.
 
-use std::path::Path;
+use std::{fs, io, os::unix::fs::PermissionsExt, path::Path};
 
 use bytes::Bytes;
 use lifeboat_protocol::{Code, Result};
@@ -8,6 +8,12 @@ use lifeboat_protocol::{Code, Result};
 use super::short_hash;
 
 static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
+
+/// Saves the embedded guest as a program that any user can run.
+pub fn write_guest(path: &Path) -> io::Result<()> {
+    fs::write(path, EMBEDDED)?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755))
+}
 
 pub struct Guest {
     pub bytes: Bytes,
@@ -21,7 +27,7 @@ impl Guest {
             Some(path) => {
                 let refuse =
                     |why: String| Code::InvalidRequest.because(format!("guest binary {}: {why}", path.display()));
-                let bytes = std::fs::read(path).map_err(|fault| refuse(fault.to_string()))?;
+                let bytes = fs::read(path).map_err(|fault| refuse(fault.to_string()))?;
                 if !bytes.starts_with(b"\x7fELF") {
                     return Err(refuse("not a Linux program".into()));
                 }

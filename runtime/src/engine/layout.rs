@@ -12,7 +12,7 @@ const OURS: &str = "/.lifeboat";
 const SYSTEM_PATHS: [&str; 4] = ["/proc", "/sys", "/dev", OURS];
 
 /// What an image's settings ask for. Empty means unset.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, serde::Deserialize)]
 pub struct ImageSettings {
     pub user: String,
     pub working_dir: String,

@@ -7,6 +7,7 @@
 pub mod docker;
 pub mod fenced;
 mod guest;
+pub mod kubernetes;
 mod layout;
 pub mod local;
 
@@ -18,13 +19,15 @@ use std::{
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use lifeboat_protocol::{CheckpointId, Code, Error, Result, RuntimeId, state::RuntimeSpec};
+use lifeboat_protocol::{CheckpointId, Code, Error, Result, RuntimeId, observation::Cause, state::RuntimeSpec};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::mpsc,
 };
+
+pub use self::guest::write_guest;
 
 /// Has bash, git, Python and a compiler. Where it cannot be pulled, the Docker engine makes a stand-in.
 pub const DEFAULT_IMAGE: &str = "python:3.13-bookworm";
@@ -41,11 +44,21 @@ pub struct Options {
 pub trait Engine: Send + Sync + 'static {
     fn name(&self) -> &'static str;
 
+    /// False if a container's files end with it, so that it can be neither started again nor committed.
+    fn keeps_containers(&self) -> bool {
+        true
+    }
+
     /// The engine's own description of itself, if it answers.
     async fn version(&self) -> Result<String>;
 
     /// Gets `image`, pulling it if need be, and makes the runtime's volumes.
     async fn prepare(&self, runtime: RuntimeId, image: &str, spec: &RuntimeSpec) -> Result<Layout>;
+
+    /// Refuses an order that is known to fail, before a working container is given up for it.
+    async fn vet(&self, _order: Order<'_>) -> Result<()> {
+        Ok(())
+    }
 
     /// Makes a stopped container on the runtime's volumes. A leftover container of this runtime is removed first.
     async fn create(&self, order: Order<'_>) -> Result<Created>;
@@ -178,6 +191,8 @@ pub enum ContainerState {
     },
     /// Removed, or being removed.
     Gone,
+    /// Past starting again, and its files with it. Only from an engine that does not keep containers.
+    Ended(Cause),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -322,7 +322,7 @@ impl Supervisor {
                 self.record.epoch = epoch;
                 self.publish();
             }
-            Some(FromGuest::Installed) => self.checkpoint_due = true,
+            Some(FromGuest::Installed) => self.checkpoint_due = self.world.engine.keeps_containers(),
             Some(FromGuest::Screen(run, screen)) => drop(self.looks.remove(&run).map(|reply| reply.send(screen))),
             // The link deals with the rest.
             Some(_) => {}

@@ -60,6 +60,7 @@ impl Episode {
         let seen = match state {
             ContainerState::Gone => Cause::Removed,
             _ if self.symptom == Symptom::Asleep => Cause::Requested,
+            ContainerState::Ended(cause) => cause,
             ContainerState::Stopped { oom: true } => Cause::Oom,
             _ if self.engine_was_away => Cause::EngineRestart,
             ContainerState::Stopped { oom: false } => Cause::Killed,
@@ -96,9 +97,12 @@ impl Supervisor {
             let cause = episode.blame(state);
             let (finding, fallback) = self.examine(&episode, state, &rules).await;
             let ladder_before = self.ladder.clone();
-            let Some(step) = self.ladder.climb(finding, &rules) else {
+            let Some(mut step) = self.ladder.climb(finding, &rules) else {
                 return self.give_up(cause, episode.last_error).await;
             };
+            if step.method == Method::Restart {
+                step.method = self.cheapest_start();
+            }
             if !step.wait.is_zero() {
                 self.meanwhile(sleep(step.wait)).await;
             }
@@ -130,6 +134,10 @@ impl Supervisor {
         }
     }
 
+    fn cheapest_start(&self) -> Method {
+        if self.world.engine.keeps_containers() { Method::Restart } else { Method::Migrate }
+    }
+
     /// Waits for as long as the engine is away.
     async fn inspect(&mut self, episode: &mut Episode) -> Result<ContainerState> {
         loop {
@@ -156,7 +164,7 @@ impl Supervisor {
         self.obey_backlog();
         let finding = match state {
             _ if matches!(episode.symptom, Symptom::Broken(_)) => Finding::Broken,
-            ContainerState::Gone => Finding::Gone,
+            ContainerState::Gone | ContainerState::Ended(_) => Finding::Gone,
             ContainerState::Stopped { .. } => Finding::Stopped,
             ContainerState::Running | ContainerState::Paused if !episode.hung => Finding::Unlinked,
             ContainerState::Running if rules.enabled && !self.pending.is_empty() => {
@@ -201,7 +209,7 @@ impl Supervisor {
         self.record.status = RuntimeStatus::Recovering;
         self.publish();
         // Waking from idleness is routine, and stays out of the logs.
-        if (cause, method) != (Cause::Requested, Method::Restart) {
+        if (cause, method, attempt) != (Cause::Requested, self.cheapest_start(), 1) {
             let max_attempts = self.rules.max_attempts;
             let attempt = RecoveryAttempt { cause, method, attempt, max_attempts, action_id: None };
             let mut under_way = self.pending.under_way();
@@ -219,7 +227,7 @@ impl Supervisor {
             }
             if !same_guest {
                 // Somebody else, or a server that then died, has already started the container again.
-                step.method = Method::Restart;
+                step.method = self.cheapest_start();
                 cause = episode.cause.unwrap_or(if episode.engine_was_away { cause } else { Cause::Killed });
             }
             // Logged afterwards, because a link that breaks a moment before its container dies is no recovery.

@@ -10,7 +10,7 @@ use lifeboat_protocol::{
 };
 
 use super::{Request, Supervisor, connect, recover::Symptom, steps::Files};
-use crate::{Checkpoint, News, policy::ladder::Step};
+use crate::{Checkpoint, News, engine::Order, policy::ladder::Step};
 
 /// How long a stop or a migration lets actions finish before it cuts them off.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -56,30 +56,34 @@ impl Supervisor {
         let _ = tokio::time::timeout(DRAIN, drained).await;
     }
 
-    /// Unlike a recovery, this never settles for losing files. If it fails, recovery brings the old settings back.
+    /// Unlike a recovery, this loses no file that the engine could keep. If it fails, the old settings come back.
     async fn migrate_on_request(&mut self, to: Migration) -> Result<()> {
+        let spec = self.record.spec.migrated(to);
+        self.world.engine.vet(Order { spec: &spec, ..self.order(&self.record.layout.image, false) }).await?;
         self.drain().await;
         self.notice(Symptom::Asleep);
         let step = Step { method: Method::Migrate, attempt: 0, wait: Duration::ZERO };
         self.announce(Cause::Requested, step).await;
         self.world.engine.kill(&self.record.container).await?;
-        self.commit().await?;
-        let (image, old_spec) = (self.record.saved_image.clone(), self.record.spec.clone());
-        self.record.spec = old_spec.migrated(to);
+        let files = match self.world.engine.keeps_containers() {
+            true => self.commit().await.map(|()| Files::Kept)?,
+            false => Files::FromImage,
+        };
+        let (image, old_spec) = (self.record.saved_image.clone(), std::mem::replace(&mut self.record.spec, spec));
         let moved = async {
-            self.replace_container(image.clone(), Files::Kept).await?;
+            self.replace_container(image.clone(), files).await?;
             connect::patiently(&self.world, &self.record).await
         };
         match moved.await {
             Ok(greeted) => {
                 self.symptom = None;
-                self.add_notice(Cause::Requested, step, &greeted, Files::Kept);
+                self.add_notice(Cause::Requested, step, &greeted, files);
                 self.resume(greeted).await;
                 Ok(())
             }
             Err(error) => {
                 self.record.spec = old_spec;
-                self.replace_container(image, Files::Kept).await?;
+                self.replace_container(image, files).await?;
                 Err(error)
             }
         }

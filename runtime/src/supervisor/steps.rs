@@ -69,6 +69,7 @@ impl Supervisor {
     pub(super) async fn migrate(&mut self, state: ContainerState) -> Result<Files> {
         self.halt(state).await?;
         let committed = state != ContainerState::Gone
+            && self.world.engine.keeps_containers()
             && match self.commit().await {
                 Ok(()) => true,
                 Err(error) if is_outage(&error) => return Err(error),
@@ -130,11 +131,11 @@ impl Supervisor {
     async fn halt(&self, state: ContainerState) -> Result<()> {
         match state {
             ContainerState::Running | ContainerState::Paused => self.world.engine.kill(&self.record.container).await,
-            ContainerState::Stopped { .. } | ContainerState::Gone => Ok(()),
+            ContainerState::Stopped { .. } | ContainerState::Gone | ContainerState::Ended(_) => Ok(()),
         }
     }
 
-    fn order<'a>(&'a self, image: &'a str, first: bool) -> Order<'a> {
+    pub(super) fn order<'a>(&'a self, image: &'a str, first: bool) -> Order<'a> {
         Order { runtime: self.record.id, image, layout: &self.record.layout, spec: &self.record.spec, first }
     }
 }

@@ -43,6 +43,8 @@ enum Command {
     /// Back up a SQLite store, or copy it into PostgreSQL
     #[command(subcommand)]
     Store(store::Command),
+    /// Save the guest, the program that runs in each sandbox
+    Guest { path: PathBuf },
     /// Read a provider's raw HTTP response, or terminal text, on stdin, and say when it would be retried
     Explain {
         /// The time at which it was received, in RFC 3339 [default: now]
@@ -73,6 +75,7 @@ fn run() -> anyhow::Result<()> {
         Command::Demo { image } => block_on(demo::demo(Config::load(&Flags { image, ..Flags::default() })?)),
         Command::Health(flags) => block_on(health(Config::load(&flags)?)),
         Command::Store(command) => block_on(command.run()),
+        Command::Guest { path } => lifeboat_runtime::engine::write_guest(&path).context("cannot save the guest"),
         Command::Explain { now, config } => explain(now, &Config::load(&Flags { config, ..Flags::default() })?),
     }
 }

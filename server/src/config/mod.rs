@@ -7,7 +7,7 @@ use std::{os::unix::fs::DirBuilderExt, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
 use lifeboat_runtime::{
-    engine::DEFAULT_IMAGE,
+    engine::{DEFAULT_IMAGE, kubernetes},
     policy::{commands::Timeouts, ladder::Rules},
 };
 use lifeboat_store::DatabaseUrl;
@@ -34,6 +34,7 @@ pub struct Config {
     pub guest_binary: Option<PathBuf>,
     /// How long a stopping server waits for the work under way.
     pub drain_seconds: f64,
+    pub kubernetes: kubernetes::Settings,
     pub recovery: Rules,
     pub timeouts: Timeouts,
     pub provider_recovery: lifeboat_provider::Settings,
@@ -108,6 +109,7 @@ impl Default for Config {
             guest_binary: None,
             // Within the ten seconds that `docker stop` allows.
             drain_seconds: 8.0,
+            kubernetes: Default::default(),
             recovery: Rules::default(),
             timeouts: Timeouts::default(),
             provider_recovery: Default::default(),
@@ -136,6 +138,7 @@ impl Config {
     }
 
     fn validate(&self) -> anyhow::Result<()> {
+        self.kubernetes.validate().map_err(|fault| anyhow!("[kubernetes] {fault}"))?;
         self.recovery.validate().map_err(|fault| anyhow!("[recovery] {fault}"))?;
         self.timeouts.validate().map_err(|fault| anyhow!("[timeouts] {fault}"))?;
         self.provider_recovery.resolve().map_err(|fault| anyhow!("[provider_recovery] {fault}"))?;

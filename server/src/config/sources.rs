@@ -22,7 +22,8 @@ const FLAT_KEYS: &[&str] = &[
     "lease_seconds",
 ];
 /// Each key in one is also the variable `LIFEBOAT_<TABLE>_<KEY>`.
-const TABLES: &[&str] = &["recovery", "timeouts", "provider_recovery", "openhands", "runtimes", "pool", "store"];
+const TABLES: &[&str] =
+    &["kubernetes", "recovery", "timeouts", "provider_recovery", "openhands", "runtimes", "pool", "store"];
 /// OpenHands' variables. Ours beat them.
 const OLDER_VARIABLES: &[(&str, &str)] = &[
     ("SANDBOX_RUNTIME_CONTAINER_IMAGE", "image"),
@@ -35,7 +36,8 @@ const OLDER_VARIABLES: &[(&str, &str)] = &[
 ];
 const OLDER_REPLAY_KEY: &str = "retry_on_unrecoverable_runtime_error";
 /// Keys that hold a list, which one string can give with commas between its items.
-const LIST_KEYS: &[&str] = &["provider_recovery.quiet_windows"];
+const LIST_KEYS: &[&str] =
+    &["provider_recovery.quiet_windows", "kubernetes.node_selector", "kubernetes.image_pull_secrets"];
 /// Keys that hold one of a few words, in any letter case.
 const WORD_KEYS: &[&str] = &["engine", "recovery.replay"];
 
@@ -56,7 +58,7 @@ pub struct Flags {
     /// A TOML file of settings
     #[arg(long, value_name = "FILE", env = "LIFEBOAT_CONFIG")]
     pub config: Option<PathBuf>,
-    /// `docker`, or `local` to run actions on this machine with no isolation [default: docker]
+    /// `docker`, `kubernetes`, or `local` to run actions on this machine with no isolation [default: docker]
     #[arg(long)]
     pub engine: Option<String>,
     /// A PostgreSQL database to use in place of the data directory's SQLite file; replicas share one
@@ -251,6 +253,8 @@ mod tests {
             ("[recovery]\nmax_wait_seconds = nan", &[], "max_wait_seconds"),
             ("provider_retry_skip_windows = '25:00-26:00'", &[], "provider_retry_skip_windows"),
             ("engine = 'podman'", &[], "engine"),
+            ("[kubernetes]\nimage_pull_policy = 'sometimes'", &[], "image_pull_policy"),
+            ("", &[("LIFEBOAT_KUBERNETES_NODE_SELECTOR", "pool=a, gpu")], "LIFEBOAT_KUBERNETES_NODE_SELECTOR"),
         ] {
             let fault = format!("{:#}", config(file, variables, Flags::default()).unwrap_err());
             assert!(fault.contains(named), "{fault}");

@@ -105,7 +105,7 @@ impl Core {
         match self.patiently(container, start).await {
             Err(error) if matches!(error.code, Code::Conflict | Code::EngineRefused) => {
                 match self.state(container).await? {
-                    ContainerState::Gone => Err(Code::NotFound.because(error)),
+                    ContainerState::Gone | ContainerState::Ended(_) => Err(Code::NotFound.because(error)),
                     ContainerState::Running | ContainerState::Paused => Ok(()),
                     ContainerState::Stopped { .. } => {
                         // One cause is a guest volume that was removed, and that Docker made again empty.

@@ -1,0 +1,179 @@
+//! The cluster's API. Objects stay JSON: few of their fields matter here, and their types would add megabytes of code.
+
+use std::{error::Error as _, time::Duration};
+
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, Client, Config,
+    api::{AttachParams, AttachedProcess, DeleteParams, GetParams, ListParams, PostParams},
+    client::ConfigExt,
+    core::{Request, request},
+};
+use lifeboat_protocol::{Code, Error, Result};
+use serde_json::Value;
+use tokio::{sync::OnceCell, time::timeout};
+use tower::{BoxError, ServiceBuilder};
+
+/// Admission webhooks may take 30 s between them.
+const ANSWER: Duration = Duration::from_secs(40);
+const CONNECT: Duration = Duration::from_secs(5);
+/// Ends a link whose other end has vanished without a word.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+const STREAM_BUFFER_BYTES: usize = 64 * 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Pod,
+    Claim,
+    Policy,
+    Event,
+}
+
+pub struct Cluster {
+    namespace: Option<String>,
+    /// Made at first use, because a kubeconfig may run a program to get its token.
+    client: OnceCell<Client>,
+}
+
+impl Cluster {
+    pub fn new(namespace: Option<String>) -> Self {
+        Self { namespace, client: OnceCell::new() }
+    }
+
+    async fn client(&self) -> Result<&Client> {
+        let unusable = |fault| Code::EngineUnavailable.because(format!("no Kubernetes cluster is set up: {fault}"));
+        self.client.get_or_try_init(async || self.connect().await.map_err(unusable)).await
+    }
+
+    /// Not kube's own stack, which leaves Nagle's algorithm on: that delays an action by 40 ms.
+    async fn connect(&self) -> Result<Client, BoxError> {
+        let config = Config::infer().await?;
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT));
+        tcp.set_keepalive(Some(KEEPALIVE));
+        let http = legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .build(super::tls::connector(&config, tcp)?);
+        let service = ServiceBuilder::new()
+            .layer(config.base_uri_layer())
+            .option_layer(config.auth_layer()?)
+            .layer(config.extra_headers_layer()?)
+            .map_err(BoxError::from)
+            .service(http);
+        Ok(Client::new(service, self.namespace.clone().unwrap_or(config.default_namespace)))
+    }
+
+    pub async fn version(&self) -> Result<String> {
+        let client = self.client().await?;
+        let about = answer(client.apiserver_version()).await?;
+        Ok(format!("Kubernetes {}, {}, namespace {}", about.git_version, about.platform, client.default_namespace()))
+    }
+
+    async fn send(
+        &self,
+        kind: Kind,
+        build: impl FnOnce(Request) -> Result<hyper::Request<Vec<u8>>, request::Error>,
+    ) -> Result<Value> {
+        let client = self.client().await?;
+        let (group, plural) = match kind {
+            Kind::Pod => ("api/v1", "pods"),
+            Kind::Claim => ("api/v1", "persistentvolumeclaims"),
+            Kind::Policy => ("apis/networking.k8s.io/v1", "networkpolicies"),
+            Kind::Event => ("api/v1", "events"),
+        };
+        let collection = Request::new(format!("/{group}/namespaces/{}/{plural}", client.default_namespace()));
+        answer(client.request(build(collection).map_err(|fault| Code::Internal.because(fault))?)).await
+    }
+
+    pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
+        unless(Code::NotFound, self.send(kind, |all| all.get(name, &GetParams::default())).await)
+    }
+
+    /// The `metadata` of each object with these labels.
+    pub async fn labelled(&self, kind: Kind, selector: &str) -> Result<Vec<Value>> {
+        let list = self.send(kind, |all| all.list_metadata(&ListParams::default().labels(selector))).await?;
+        Ok(items(&list["items"]).iter().map(|object| object["metadata"].clone()).collect())
+    }
+
+    /// What Kubernetes last complained of about an object.
+    pub async fn last_warning(&self, name: &str) -> Result<Option<Value>> {
+        let about = ListParams::default().fields(&format!("involvedObject.name={name},type=Warning"));
+        let list = self.send(Kind::Event, |all| all.list(&about)).await?;
+        Ok(items(&list["items"]).iter().max_by_key(|event| text(&event["lastTimestamp"])).cloned())
+    }
+
+    /// False if there already was one of that name.
+    pub async fn create(&self, kind: Kind, object: &Value) -> Result<bool> {
+        Ok(unless(Code::Conflict, self.post(kind, object, PostParams::default()).await)?.is_some())
+    }
+
+    /// Has an object checked and admitted, but not stored.
+    pub async fn rehearse(&self, kind: Kind, object: &Value) -> Result<()> {
+        self.post(kind, object, PostParams { dry_run: true, ..Default::default() }).await.map(drop)
+    }
+
+    async fn post(&self, kind: Kind, object: &Value, how: PostParams) -> Result<Value> {
+        let sent = self.send(kind, |all| all.create(&how, object.to_string().into())).await;
+        // It is the namespace that was not found, not anything that our caller named.
+        sent.map_err(|error| if error.code == Code::NotFound { Code::EngineRefused.because(error) } else { error })
+    }
+
+    /// Never by force: a pod that has left the API this way has stopped.
+    pub async fn delete(&self, kind: Kind, name: &str) -> Result<()> {
+        unless(Code::NotFound, self.send(kind, |all| all.delete(name, &DeleteParams::default())).await).map(drop)
+    }
+
+    /// With stdin and stdout.
+    pub async fn exec(&self, pod: &str, container: &str, command: &[&str]) -> Result<AttachedProcess> {
+        let streams = AttachParams::default()
+            .container(container)
+            .stdin(true)
+            .stderr(false)
+            .max_stdin_buf_size(STREAM_BUFFER_BYTES)
+            .max_stdout_buf_size(STREAM_BUFFER_BYTES);
+        let pods = Api::<Pod>::default_namespaced(self.client().await?.clone());
+        answer(pods.exec(pod, command.to_vec(), &streams)).await
+    }
+}
+
+async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let late = |_| Code::EngineUnavailable.because(format!("Kubernetes gave no answer in {} s", ANSWER.as_secs()));
+    timeout(ANSWER, request).await.map_err(late)?.map_err(explain)
+}
+
+fn explain(fault: kube::Error) -> Error {
+    let kube::Error::Api(status) = fault else {
+        let root = std::iter::successors(fault.source(), |&cause| cause.source()).last().unwrap_or(&fault);
+        return Code::EngineUnavailable.because(format!("Kubernetes cannot be reached: {root}"));
+    };
+    let code = match status.code {
+        404 => Code::NotFound,
+        // A quota that is being updated also gives 409, and nothing was made then.
+        409 if status.reason == "AlreadyExists" => Code::Conflict,
+        // An expired token is no fault of a sandbox's.
+        401 | 409 | 429 | 500.. => Code::EngineUnavailable,
+        _ => Code::EngineRefused,
+    };
+    code.because(format!("Kubernetes: {}", status.message))
+}
+
+fn unless<T>(code: Code, result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.code == code => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}

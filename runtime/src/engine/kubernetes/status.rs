@@ -1,0 +1,143 @@
+//! What a pod's status means.
+
+use lifeboat_protocol::{Code, Error, observation::Cause};
+use serde_json::Value;
+
+use super::{
+    client::{items, text},
+    objects::SANDBOX,
+};
+
+const KILLED_EXIT_CODE: i64 = 128 + 9;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Starting,
+    Running,
+    /// Its node does not answer, so it may or may not be running.
+    Stranded,
+    Ended(Cause),
+}
+
+pub fn fate(pod: &Value) -> Fate {
+    let (status, state) = (&pod["status"], state_of(pod, SANDBOX));
+    let (death, disruption) = (&state["terminated"], condition(pod, "DisruptionTarget"));
+    let over = death.is_object() || matches!(text(&status["phase"]), "Succeeded" | "Failed");
+    let disrupted_by = if disruption["status"] == "True" { text(&disruption["reason"]) } else { "" };
+    // The kubelet changes the two together. Only the node controller changes one.
+    let node_silent =
+        condition(pod, "Ready")["status"] == "False" && condition(pod, "ContainersReady")["status"] == "True";
+    if node_silent && !over {
+        Fate::Stranded
+    } else if matches!(disrupted_by, "DeletionByTaintManager" | "DeletionByPodGC")
+        || matches!(text(&status["reason"]), "NodeLost" | "NodeShutdown" | "Terminated")
+    {
+        Fate::Ended(Cause::NodeLost)
+    } else if pod["metadata"]["deletionTimestamp"].is_string() || status["reason"] == "Evicted" {
+        Fate::Ended(Cause::Removed)
+    } else if over {
+        Fate::Ended(match text(&death["reason"]) {
+            "OOMKilled" if death["exitCode"] == KILLED_EXIT_CODE => Cause::Oom,
+            // The node came back without it.
+            "Unknown" | "ContainerStatusUnknown" => Cause::NodeLost,
+            _ => Cause::Killed,
+        })
+    } else if state["running"].is_object() {
+        Fate::Running
+    } else {
+        Fate::Starting
+    }
+}
+
+/// Has one of `waiting`, `running` and `terminated`, once the kubelet has spoken.
+pub fn state_of<'a>(pod: &'a Value, container: &str) -> &'a Value {
+    containers(pod).find(|status| status["name"] == container).map_or(&Value::Null, |status| &status["state"])
+}
+
+/// Why a pod will never start, in Kubernetes' words.
+pub fn failure(pod: &Value) -> Option<Error> {
+    let of_container = |status: &Value| {
+        let (waiting, ended) = (&status["state"]["waiting"], &status["state"]["terminated"]);
+        let reason = text(&waiting["reason"]);
+        if reason.contains("Image") {
+            return Some(Code::ImageUnavailable.because(format!("Kubernetes: {}", words(waiting))));
+        }
+        let failed = ended["exitCode"].as_i64().is_some_and(|code| code != 0).then_some(ended);
+        let state = failed.or(reason.ends_with("Error").then_some(waiting))?;
+        let advice = match text(&state["message"]).contains("\"sh\"") {
+            true => "; an image with no shell needs `[kubernetes] guest_image`",
+            false => "",
+        };
+        let container = text(&status["name"]);
+        Some(Code::EngineRefused.because(format!("the pod's container `{container}` failed: {}{advice}", words(state))))
+    };
+    let of_pod = || Code::EngineRefused.because(format!("the pod failed: {}", words(&pod["status"])));
+    containers(pod).find_map(of_container).or_else(|| (pod["status"]["phase"] == "Failed").then(of_pod))
+}
+
+/// The scheduler's reason, while it has found no node.
+pub fn unschedulable(pod: &Value) -> Option<String> {
+    Some(condition(pod, "PodScheduled")).filter(|scheduled| scheduled["status"] == "False").map(words)
+}
+
+/// The image that a probe ran, by its digest where that leads back to the repository that was `asked` for.
+pub fn pinned_image(pod: &Value, asked: &str) -> String {
+    let untagged = asked.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(asked, |(name, _)| name);
+    let id = text(&pod["status"]["containerStatuses"][0]["imageID"]);
+    let same = |repository: &str| repository == untagged || repository.ends_with(&format!("/{untagged}"));
+    let pinned = !id.contains("://") && id.split_once('@').is_some_and(|(repository, _)| same(repository));
+    if pinned { id } else { asked }.to_owned()
+}
+
+/// Of anything with a `reason` and a `message`.
+pub fn words(state: &Value) -> String {
+    format!("{}: {}", text(&state["reason"]), text(&state["message"]).trim())
+}
+
+fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    items(&pod["status"]["initContainerStatuses"]).iter().chain(items(&pod["status"]["containerStatuses"]))
+}
+
+fn condition<'a>(pod: &'a Value, name: &str) -> &'a Value {
+    items(&pod["status"]["conditions"]).iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn pod(state: Value, conditions: Value) -> Value {
+        json!({"status": {"conditions": conditions, "containerStatuses": [{"name": SANDBOX, "state": state}]}})
+    }
+
+    #[test]
+    fn a_pod_on_a_silent_node_has_not_ended_even_once_it_is_being_deleted() {
+        let conditions = json!([
+            {"type": "Ready", "status": "False"},
+            {"type": "ContainersReady", "status": "True"},
+            {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"},
+        ]);
+        let mut stranded = pod(json!({"running": {}}), conditions);
+        stranded["metadata"] = json!({"deletionTimestamp": "2026-01-01T00:00:00Z"});
+        assert_eq!(fate(&stranded), Fate::Stranded);
+        stranded["status"]["phase"] = "Failed".into();
+        assert_eq!(fate(&stranded), Fate::Ended(Cause::NodeLost));
+    }
+
+    #[test]
+    fn memory_is_blamed_only_for_a_guest_that_was_killed() {
+        let ended = |code| fate(&pod(json!({"terminated": {"reason": "OOMKilled", "exitCode": code}}), json!([])));
+        assert_eq!([ended(137), ended(0)], [Fate::Ended(Cause::Oom), Fate::Ended(Cause::Killed)]);
+    }
+
+    #[test]
+    fn an_image_is_pinned_only_to_a_digest_that_another_node_could_pull() {
+        let pinned = |id, asked| pinned_image(&json!({"status": {"containerStatuses": [{"imageID": id}]}}), asked);
+        assert_eq!(pinned("docker.io/library/python@sha256:1", "python:3"), "docker.io/library/python@sha256:1");
+        assert_eq!(pinned("host:5000/app@sha256:1", "host:5000/app"), "host:5000/app@sha256:1");
+        assert_eq!(pinned("docker.io/library/import-2026@sha256:1", "python:3"), "python:3");
+        assert_eq!(pinned("sha256:1", "python:3"), "python:3");
+    }
+}

@@ -32,10 +32,10 @@ pub async fn inspect(object: &str) -> Result<Value> {
     Ok(serde_json::from_str(&docker(&["inspect", "--format", "{{json .}}", object]).await?)?)
 }
 
-/// False with no engine, or with `LIFEBOAT_TEST_ENGINE=local`.
+/// False with no engine, or when `LIFEBOAT_TEST_ENGINE` names another.
 pub fn available() -> bool {
     static AVAILABLE: LazyLock<bool> = LazyLock::new(|| {
-        !std::env::var("LIFEBOAT_TEST_ENGINE").is_ok_and(|engine| engine == "local")
+        !std::env::var("LIFEBOAT_TEST_ENGINE").is_ok_and(|engine| engine != "docker")
             && docker_blocking(&["version"]).is_ok()
     });
     *AVAILABLE

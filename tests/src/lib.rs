@@ -4,6 +4,7 @@
 
 pub mod api;
 pub mod docker;
+pub mod kubernetes;
 pub mod model;
 pub mod postgres;
 pub mod proxy;

@@ -6,7 +6,7 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use sse_stream::{Sse, SseStream};
 
-use crate::{Api, Replied, Reply, docker::docker, eventually, eventually_some, in_time, text};
+use crate::{Api, Replied, Reply, docker::docker, eventually, eventually_some, in_time, kubernetes, text};
 
 /// Whatever takes actions. The methods about the log need a conversation.
 #[derive(Debug, Clone)]
@@ -89,11 +89,19 @@ impl Sandbox {
     }
 
     pub async fn kill_container(&self) -> Result<()> {
-        docker(&["kill", &self.container().await?]).await.map(drop)
+        let container = self.container().await?;
+        match kubernetes::selected() {
+            true => kubernetes::signal_guest(&container, "KILL").await,
+            false => docker(&["kill", &container]).await.map(drop),
+        }
     }
 
     pub async fn remove_container(&self) -> Result<()> {
-        docker(&["rm", "--force", &self.container().await?]).await.map(drop)
+        let container = self.container().await?;
+        match kubernetes::selected() {
+            true => kubernetes::kubectl(&["delete", "pod", &container]).await.map(drop),
+            false => docker(&["rm", "--force", &container]).await.map(drop),
+        }
     }
 
     /// A request to the runtime's `files` or `archive` route.

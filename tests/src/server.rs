@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use crate::{
     Api, binary,
     docker::{self, Sweeper},
-    eventually_some, text,
+    eventually_some, kubernetes, text,
 };
 
 const LISTENING: &str = "Lifeboat is listening on ";
@@ -94,6 +94,8 @@ impl Builder {
     fn spawn(self) -> Result<TestServer> {
         if self.uses_docker() {
             docker::ensure_images()?;
+        } else if kubernetes::selected() {
+            kubernetes::ensure_own_cluster()?;
         }
         let directory = tempfile::Builder::new().prefix("lifeboat-").tempdir()?;
         for (name, content) in &self.files {
@@ -144,7 +146,12 @@ impl TestServer {
             .env("LIFEBOAT_PORT", 0)
             .env("LIFEBOAT_DATA_DIR", "data")
             .env("LIFEBOAT_IMAGE", docker::DEBIAN)
-            .engine(if docker::available() { "docker" } else { "local" })
+            .env("LIFEBOAT_KUBERNETES_IMAGE_PULL_POLICY", "Never")
+            .engine(match docker::available() {
+                true => "docker",
+                false if kubernetes::selected() => "kubernetes",
+                false => "local",
+            })
     }
 
     /// Never falls back to the local engine: for whatever must not run outside a container.
@@ -242,6 +249,9 @@ impl Drop for TestServer {
     fn drop(&mut self) {
         let _ = self.child.kill().and_then(|()| self.child.wait());
         end_processes_in(self.directory());
+        if kubernetes::selected() {
+            kubernetes::sweep(&self.instance);
+        }
         let output = self.output();
         let lines: Vec<_> = output.lines().collect();
         // Outside a test the runner hides nothing, so the log would only be noise.

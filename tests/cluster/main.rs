@@ -1,0 +1,22 @@
+//! The Kubernetes engine on a real cluster. `tests/cluster/run` starts one, and runs these.
+
+mod deployed;
+mod faults;
+mod pods;
+
+use lifeboat_tests::{Result, TestServer, kubernetes, server::Builder};
+use tokio::sync::{RwLock, RwLockReadGuard};
+
+/// A test that stops the node takes this for writing.
+static NODE: RwLock<()> = RwLock::const_new(());
+
+fn settings() -> Builder {
+    TestServer::builder().engine("kubernetes")
+}
+
+/// With a hold on a working node.
+async fn start(settings: Builder) -> Result<(TestServer, RwLockReadGuard<'static, ()>)> {
+    kubernetes::ensure_own_cluster()?;
+    let node = NODE.read().await;
+    Ok((settings.start().await?, node))
+}

@@ -1,0 +1,133 @@
+//! What a runtime is made of, and what is refused.
+
+use lifeboat_tests::{
+    Result, Value, assert_contains, assert_has,
+    docker::{BUSYBOX, NONROOT},
+    json,
+    kubernetes::{get, labelled},
+    text,
+};
+
+use crate::{settings, start};
+
+#[tokio::test]
+async fn the_images_user_directory_variables_and_volumes_apply() -> Result<()> {
+    let (server, _node) = start(settings()).await?;
+    let sandbox = server.runtime(json!({"image": NONROOT, "persist": ["/opt/$(PATH) $$", "/usr/local"]})).await?;
+    let facts = sandbox.sh("echo $(id -un) $PWD $GREETING $HOME; cat hello.txt; stat -c %U /opt/* /usr/local").await?;
+    assert_eq!(facts, "agent /app ahoy /home/agent\nfrom the image\nagent\nroot");
+    sandbox.sh("rm hello.txt; touch /data/a /workspace/b '/opt/$(PATH) $$/c'").await?;
+    sandbox.remove_container().await?;
+    assert_eq!(
+        sandbox.sh("find /app /data /workspace /opt -type f").await?,
+        "/data/a\n/workspace/b\n/opt/$(PATH) $$/c"
+    );
+    assert_contains!(text(&sandbox.run("ls /.lifeboat/run").await?, "output"), "Permission denied");
+    assert_contains!(text(&sandbox.run("touch /.lifeboat/bin/x").await?, "output"), "Read-only");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pod_has_its_limits_and_no_credentials_and_goes_with_its_runtime() -> Result<()> {
+    let configured = settings()
+        .env("LIFEBOAT_KUBERNETES_NODE_SELECTOR", "kubernetes.io/os=linux")
+        .env("LIFEBOAT_KUBERNETES_IMAGE_PULL_SECRETS", "one, two");
+    let (server, _node) = start(configured).await?;
+    let spec = json!({"image": BUSYBOX, "memory_mb": 128, "cpus": 0.25, "network": "none", "read_only": true,
+                      "env": {"PHRASE": "not in the pod"}});
+    let sandbox = server.runtime(spec).await?;
+    let facts = "echo $PHRASE; grep -c serviceaccount /proc/mounts; grep NoNewPrivs /proc/self/status; \
+                 touch /tmp/a b && ! touch /c 2>/dev/null";
+    assert_eq!(sandbox.sh(facts).await?, "not in the pod\n0\nNoNewPrivs:\t1");
+
+    let label = format!("lifeboat.runtime={}", sandbox.id);
+    let objects = Value::from(labelled(&label).await?);
+    let labels = json!({"lifeboat.instance": server.instance, "lifeboat.runtime": sandbox.id});
+    assert_has!(objects, [
+        {"kind": "Pod", "metadata": {"name": sandbox.container().await?, "labels": labels}, "spec": {
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "nodeSelector": {"kubernetes.io/os": "linux"},
+            "imagePullSecrets": [{"name": "one"}, {"name": "two"}],
+            "containers": [{"resources": {"limits": {"cpu": "250m", "memory": "128Mi"}}}],
+        }},
+        {"kind": "PersistentVolumeClaim", "spec": {"accessModes": ["ReadWriteOnce"]}},
+        {"kind": "NetworkPolicy"},
+    ]);
+    assert_eq!(
+        objects[2]["spec"],
+        json!({"podSelector": {"matchLabels": labels}, "policyTypes": ["Ingress", "Egress"]})
+    );
+    assert!(!objects.to_string().contains("not in the pod"));
+
+    server.delete(&sandbox.path).await?.ok()?;
+    assert_eq!(labelled(&label).await?, [Value::Null; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pod_that_cannot_start_gives_the_reason_and_leaves_nothing() -> Result<()> {
+    let (server, _node) = start(settings().env("LIFEBOAT_KUBERNETES_IMAGE_PULL_POLICY", "IfNotPresent")).await?;
+    for (spec, status, code, reason) in [
+        (json!({"memory_mb": 16_000_000}), 422, "engine_refused", "Insufficient memory"),
+        (json!({"image": "127.0.0.1:1/absent", "network": "none"}), 422, "image_unavailable", "127.0.0.1:1/absent"),
+        (json!({"image": "localhost/pause"}), 422, "engine_refused", "guest_image"),
+        (json!({"runtime_class": "absent"}), 422, "engine_refused", "RuntimeClass \"absent\" not found"),
+        (json!({"persist": ["/etc/passwd"]}), 422, "engine_refused", "cannot keep /etc/passwd"),
+        (json!({"pids": 100}), 501, "unsupported", "pids"),
+    ] {
+        assert_contains!(server.post("/api/runtimes", spec).await?.problem(status, code)?, reason);
+    }
+    assert_eq!(labelled(&format!("lifeboat.instance={}", server.instance)).await?, [Value::Null; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_migration_says_what_it_loses_and_one_that_is_refused_loses_nothing() -> Result<()> {
+    let (server, _node) = start(settings()).await?;
+    let sandbox = server.runtime(json!({})).await?;
+    sandbox.sh("touch kept /outside").await?;
+    let route = |name| format!("{}/{name}", sandbox.path);
+    assert_contains!(server.post(&route("checkpoints"), json!({})).await?.problem(501, "unsupported")?, "checkpoints");
+    server.post(&route("migrate"), json!({"pids": 100})).await?.problem(501, "unsupported")?;
+    server.post(&route("migrate"), json!({"runtime_class": "absent"})).await?.problem(422, "engine_refused")?;
+    assert_has!(sandbox.run("ls /outside").await?, {"exit_code": 0, "recoveries": []});
+
+    server.post(&route("migrate"), json!({"memory_mb": 200})).await?.ok()?;
+    let pod = get(&["pod", &sandbox.container().await?]).await?;
+    assert_eq!(pod["spec"]["containers"][0]["resources"]["limits"]["memory"], "200Mi");
+    assert_has!(sandbox.run("test -e kept -a ! -e /outside").await?, {
+        "exit_code": 0,
+        "recoveries": [{"cause": "requested", "method": "migrate", "lost": ["processes", "files_outside_workspace"]}],
+    });
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_idle_runtime_gives_up_its_pod_and_wakes_in_another() -> Result<()> {
+    let (server, _node) = start(settings()).await?;
+    let sandbox = server.runtime(json!({"idle_seconds": 2})).await?;
+    sandbox.sh("touch kept").await?;
+    sandbox.runtime_becomes(json!({"status": "stopped"})).await?;
+    let objects = Value::from(labelled(&format!("lifeboat.runtime={}", sandbox.id)).await?);
+    assert_has!(objects, [{"kind": "PersistentVolumeClaim"}]);
+    assert_has!(sandbox.run("test -e kept").await?, {
+        "exit_code": 0,
+        "recoveries": [{"cause": "requested", "lost": ["processes", "files_outside_workspace"]}],
+    });
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_api_server_with_another_certificate_of_the_same_name_is_not_trusted() -> Result<()> {
+    lifeboat_tests::kubernetes::ensure_own_cluster()?;
+    let (cluster, other) = (std::env::var("CLUSTER")?, tempfile::NamedTempFile::new()?);
+    let mut sign_again = tokio::process::Command::new("openssl");
+    sign_again.args(["x509", "-in", "tls.crt", "-key", "tls.key", "-set_serial", "1", "-out"]).arg(other.path());
+    lifeboat_tests::output(sign_again.current_dir(&cluster)).await?;
+    let kubeconfig = std::fs::read_to_string(format!("{cluster}/kubeconfig"))?;
+    let kubeconfig = kubeconfig.replace(&format!("{cluster}/tls.crt"), &other.path().to_string_lossy());
+    let (server, _node) = start(settings().file("kubeconfig", kubeconfig).env("KUBECONFIG", "kubeconfig")).await?;
+    assert_contains!(server.get("/ready").await?.problem(503, "engine_unavailable")?, "certificate");
+    Ok(())
+}

@@ -21,6 +21,9 @@ pub const BRIDGE_READY: u8 = b'\n';
 pub type PipeId = u32;
 pub type Secrets = BTreeMap<String, String>;
 
+/// In the state folder of a guest whose link is its standard streams: a socket that can take their place.
+pub const SIDE_DOOR: &str = "link.sock";
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToGuest {

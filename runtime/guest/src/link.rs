@@ -23,46 +23,53 @@ use crate::{
 
 /// Past this backlog, live output and pipes wait, so that an answer is never far from the front.
 const CONGESTED_BYTES: usize = 256 * 1024;
+/// Live output for a replica stops this far past its last word. Docker holds 1 MB for a reader that is frozen, and then
+/// blocks its calls on the container, the next replica's too.
+const UNANSWERED_BYTES: usize = 512 * 1024;
 
 pub struct Link {
     listener: Option<UnixListener>,
     connection: Option<Connection>,
+    /// The standard streams, while a connection to the socket has their place.
+    parked: Option<Connection>,
     decoder: Decoder,
     outbox: Outbox,
+    /// Sent since anything was received.
+    unanswered_bytes: usize,
+    pub serves_replicas: bool,
 }
 
 struct Connection {
     input: OwnedFd,
     output: OwnedFd,
+    standard: bool,
 }
 
 impl Connection {
     fn new(input: OwnedFd, output: OwnedFd) -> io::Result<Self> {
         ioctl_fionbio(&input, true)?;
         ioctl_fionbio(&output, true)?;
-        Ok(Self { input, output })
+        Ok(Self { input, output, standard: false })
     }
 }
 
 impl Link {
     /// Moves the link off the standard descriptors, where any program may write through `/proc/1/fd`.
-    pub fn on_stdio() -> io::Result<Self> {
+    /// A full disk costs only the `side_door`.
+    pub fn on_stdio(side_door: Option<&Path>) -> io::Result<Self> {
         let connection = Connection::new(stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?)?;
         let null = File::options().read(true).write(true).open("/dev/null")?;
         stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null))?;
-        Ok(Self::new(None, Some(connection)))
+        Ok(Self::new(side_door.and_then(|path| listen(path).ok()), Some(Connection { standard: true, ..connection })))
     }
 
     pub fn on_socket(path: &Path) -> io::Result<Self> {
-        _ = fs::remove_file(path);
-        let listener = UnixListener::bind(path)?;
-        fs::set_permissions(path, Permissions::from_mode(0o600))?;
-        listener.set_nonblocking(true)?;
-        Ok(Self::new(Some(listener), None))
+        Ok(Self::new(Some(listen(path)?), None))
     }
 
     fn new(listener: Option<UnixListener>, connection: Option<Connection>) -> Self {
-        Self { listener, connection, decoder: Decoder::default(), outbox: Outbox::default() }
+        let (parked, decoder, outbox, unanswered_bytes, serves_replicas) = Default::default();
+        Self { listener, connection, parked, decoder, outbox, unanswered_bytes, serves_replicas }
     }
 
     pub fn is_connected(&self) -> bool {
@@ -71,6 +78,10 @@ impl Link {
 
     pub fn is_congested(&self) -> bool {
         self.outbox.len() > CONGESTED_BYTES
+    }
+
+    pub fn has_room_for_live_output(&self) -> bool {
+        !self.is_congested() && (!self.serves_replicas || self.unanswered_bytes < UNANSWERED_BYTES)
     }
 
     pub fn send(&mut self, message: &FromGuest) {
@@ -85,6 +96,7 @@ impl Link {
         if self.is_connected() {
             let mut wire = Vec::with_capacity(512);
             encode(&mut wire);
+            self.unanswered_bytes = self.unanswered_bytes.saturating_add(wire.len());
             self.outbox.push(wire);
         }
     }
@@ -119,7 +131,9 @@ impl Link {
             let got = stream::read(&connection.input, |mut bytes| {
                 frames.extend(std::iter::from_fn(|| self.decoder.next(&mut bytes)).flatten());
             });
+            self.unanswered_bytes = 0;
             if got == Got::End {
+                self.connection = None;
                 self.replace(None);
             }
         }
@@ -132,6 +146,17 @@ impl Link {
     }
 
     fn replace(&mut self, connection: Option<Connection>) {
-        *self = Self::new(self.listener.take(), connection);
+        let mut standard = self.parked.take().or(self.connection.take().filter(|current| current.standard));
+        let connection = connection.or_else(|| standard.take());
+        let fresh = Self::new(self.listener.take(), connection);
+        *self = Self { parked: standard, serves_replicas: self.serves_replicas, ..fresh };
     }
+}
+
+fn listen(path: &Path) -> io::Result<UnixListener> {
+    _ = fs::remove_file(path);
+    let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
 }

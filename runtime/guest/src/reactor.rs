@@ -14,7 +14,7 @@ use std::{
 use lifeboat_protocol::{
     Action, Code, Result,
     frame::Frame,
-    message::{FromGuest, Hello, Start, ToGuest, VERSION, Vitals, Welcome},
+    message::{FromGuest, Hello, SIDE_DOOR, Start, ToGuest, VERSION, Vitals, Welcome},
     observation::Job,
 };
 use rustix::process::{getpid, set_child_subreaper};
@@ -59,13 +59,14 @@ impl Reactor {
         // A full or read-only disk costs the journal, not the guest.
         _ = fs::create_dir_all(&state_dir);
         _ = fs::set_permissions(&state_dir, Permissions::from_mode(0o711));
+        let side_door = (role == Role::Primary).then(|| state_dir.join(SIDE_DOOR));
         let cx = Context {
             role,
             journal: Journal::open(&state_dir, role),
             logs: Logs::open(&state_dir),
             sandbox: Sandbox::new(&state_dir),
             oom_kills: OomKills::open(),
-            link: socket.as_deref().map_or_else(Link::on_stdio, Link::on_socket)?,
+            link: socket.as_deref().map_or_else(|| Link::on_stdio(side_door.as_deref()), Link::on_socket)?,
             state_dir,
         };
         let python_lost = role == Role::Primary && python::take_lost(&cx.state_dir);
@@ -193,7 +194,7 @@ impl Reactor {
     fn greet(&mut self, hello: Hello) {
         self.close_pipes();
         let nonce = hello.nonce;
-        self.term = hello.term;
+        (self.term, self.cx.link.serves_replicas) = (hello.term, hello.term > 0);
         self.cx.link.discard_unsent();
         self.cx.sandbox.configure(hello);
         self.tell_all(|| Event::SecretsChanged);

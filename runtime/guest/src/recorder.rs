@@ -152,14 +152,14 @@ impl Recorder {
             deadline_seconds: deadline.map(since_start),
             latest_output: self.latest_output(),
         };
-        if !cx.link.is_congested() {
+        if cx.link.has_room_for_live_output() {
             cx.link.send(&FromGuest::Live(self.scope, progress));
         }
     }
 
     fn send_live(&mut self, cx: &mut Context) {
         let Some(audience) = &self.audience else { return };
-        self.live_at = cx.link.is_congested().then(|| Instant::now() + LIVE_DELAY);
+        self.live_at = (!cx.link.has_room_for_live_output()).then(|| Instant::now() + LIVE_DELAY);
         for track in self.tracks.iter_mut().filter(|_| self.live_at.is_none()) {
             if let Some(chunk) = track.capture.live() {
                 let (text, skipped_bytes) = (chunk.text, chunk.skipped_bytes);

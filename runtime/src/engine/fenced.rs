@@ -44,7 +44,11 @@ impl Engine for Fenced {
     }
 
     async fn attach(&self, container: &str) -> Result<Connection> {
-        self.connect(self.engine.attach(container)).await
+        self.attach_alone(container).await
+    }
+
+    async fn attach_alone(&self, container: &str) -> Result<Connection> {
+        self.connect(self.engine.attach_alone(container)).await
     }
 
     async fn attach_fallback(&self, container: &str) -> Result<Connection> {

@@ -69,6 +69,11 @@ pub trait Engine: Send + Sync + 'static {
     /// Connects to the guest of a running container.
     async fn attach(&self, container: &str) -> Result<Connection>;
 
+    /// Like `attach`, but so that a frozen server's connection to the same guest is cut off, and can block nothing.
+    async fn attach_alone(&self, container: &str) -> Result<Connection> {
+        self.attach(container).await
+    }
+
     /// Starts a second guest beside a hung one, on the same journal. It ends with the connection.
     async fn attach_fallback(&self, container: &str) -> Result<Connection>;
 

@@ -32,15 +32,17 @@ fn segments(path: &str) -> Vec<&str> {
     path.split('/').skip(if path.starts_with("/r/") { 3 } else { 1 }).collect()
 }
 
-/// Whether a repeat with the same `Idempotency-Key` gets the first call's answer, and does nothing.
-fn takes_key(method: &Method, path: &str) -> bool {
-    method == Method::POST
-        && matches!(
-            segments(path)[..],
-            ["api", "actions" | "runtimes" | "conversations"]
-                | ["api", "runtimes" | "conversations", _, "actions"]
-                | ["api", "runtimes", _, "checkpoints"]
-        )
+/// The header, if any, that makes a repeat get the first call's answer, and do nothing.
+fn key_header(head: &Parts) -> Option<HeaderName> {
+    match segments(head.uri.path())[..] {
+        _ if head.method != Method::POST => None,
+        ["api", "actions" | "runtimes" | "conversations"]
+        | ["api", "runtimes" | "conversations", _, "actions"]
+        | ["api", "runtimes", _, "checkpoints"]
+        | ["api", .., "bash", "start_bash_command" | "execute_bash_command"] => Some(IDEMPOTENCY_KEY),
+        ["run_in_session" | "execute"] => Some(HeaderName::from_static("x-request-id")),
+        _ => None,
+    }
 }
 
 impl Parcel {
@@ -48,10 +50,10 @@ impl Parcel {
         let (head, body) = request.into_parts();
         let mut parcel = Self { head, content: keep(body).await? };
         if matches!(parcel.content, Content::Kept(_))
-            && takes_key(&parcel.head.method, parcel.head.uri.path())
+            && let Some(name) = key_header(&parcel.head)
             && let Ok(key) = HeaderValue::try_from(uuid::Uuid::new_v4().to_string())
         {
-            parcel.head.headers.entry(IDEMPOTENCY_KEY).or_insert(key);
+            parcel.head.headers.entry(name).or_insert(key);
         }
         Ok(parcel)
     }
@@ -79,9 +81,8 @@ impl Parcel {
 
     /// It may be sent again even if a server has acted on it.
     pub fn is_repeatable(&self) -> bool {
-        let Parts { method, uri, headers, .. } = &self.head;
-        self.is_whole()
-            && (method.is_safe() || (takes_key(method, uri.path()) && headers.contains_key(IDEMPOTENCY_KEY)))
+        let has_key = || key_header(&self.head).is_some_and(|name| self.head.headers.contains_key(name));
+        self.is_whole() && (self.head.method.is_safe() || has_key())
     }
 
     pub fn is_for_a_log(&self) -> bool {
@@ -117,7 +118,8 @@ mod tests {
             ("POST", "/r/1/api/actions", KEPT_BYTES, true),
             ("POST", "/api/conversations/1/actions", KEPT_BYTES + 1, false),
             ("POST", "/api/runtimes/1/migrate", 2, false),
-            ("POST", "/r/1/run_in_session", 2, false),
+            ("POST", "/r/1/run_in_session", 2, true),
+            ("POST", "/api/conversations/1/events", 2, false),
             ("DELETE", "/api/runtimes/1", 0, false),
         ] {
             let request = Request::builder().method(method).uri(path).body(Body::from(vec![0; bytes])).unwrap();

@@ -1,19 +1,39 @@
 //! Two replicas. Callers talk to the standby, and send no idempotency key of their own.
 
 use lifeboat_tests::{
-    Replicas, Replied, Reply, Result, Sandbox, TestServer, assert_contains, assert_has, eventually, json, output,
-    replicas::holds, text,
+    Replicas, Replied, Reply, Result, Sandbox, TestServer, assert_contains, assert_has, eventually, in_time, json,
+    model::{Model, terminal},
+    output,
+    replicas::holds,
+    text,
 };
 use reqwest::Method;
-use tokio::{process::Command, task::JoinHandle};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::Command,
+    task::JoinHandle,
+};
 
-use crate::gate::{gated, runs};
+use crate::gate::{AWAIT_GO, gated, runs};
 
 /// A caller who waits for a command that is held half-way.
 async fn waiting_caller(conversation: &Sandbox) -> Result<JoinHandle<Result<Reply>>> {
     let caller = tokio::spawn(conversation.action(&gated()).reply());
     conversation.file_appears("runs").await?;
     Ok(caller)
+}
+
+/// A WebSocket that has carried the key one way, and the conversation's state the other.
+async fn socket(conversation: &Sandbox) -> Result<reqwest::Upgraded> {
+    let request = conversation.api.with_key("").request(Method::GET, &format!("/sockets/events/{}", conversation.id));
+    let request = request.header("connection", "upgrade").header("upgrade", "websocket");
+    let request = request.header("sec-websocket-version", 13).header("sec-websocket-key", "AAAAAAAAAAAAAAAAAAAAAA==");
+    let mut socket = request.send().await?.upgrade().await?;
+    // One short text frame, under a mask of zeros.
+    let key = json!({"session_api_key": conversation.api.key}).to_string();
+    socket.write_all(&[&[0x81, 0x80 | u8::try_from(key.len())?, 0, 0, 0, 0], key.as_bytes()].concat()).await?;
+    assert_eq!(in_time("a text frame", socket.read_u8()).await??, 0x81);
+    Ok(socket)
 }
 
 async fn ends_well(conversation: &Sandbox, caller: JoinHandle<Result<Reply>>) -> Result<()> {
@@ -34,9 +54,11 @@ async fn a_standby_serves_everything_and_a_call_and_a_stream_outlive_the_holder(
     assert_contains!(standby.get("/metrics").await?.text(), "lifeboat_standby 1");
     standby.with_key("wrong").get("/metrics").await?.problem(401, "unauthorized")?;
 
+    let mut socket = socket(&conversation).await?;
     let (mut follower, caller) = (conversation.follow(None).await?, waiting_caller(&conversation).await?);
     follower.through("action").await?;
     replicas.holder.kill().await?;
+    in_time("the socket to close", socket.read_to_end(&mut Vec::new())).await??;
     standby.get("/ready").await?.ok()?;
     assert_has!(conversation.state().await?, {"last_seq": 1});
     ends_well(&conversation, caller).await?;
@@ -92,6 +114,21 @@ async fn a_rolling_upgrade_and_a_restart_of_the_database_lose_nothing() -> Resul
     replicas.postgres.stop().await?;
     let (answer, resumed) = tokio::join!(conversation.sh("echo $kept"), replicas.postgres.resume());
     assert_eq!(resumed.and(answer)?, "yes");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_agents_run_goes_on_at_the_next_holder() -> Result<()> {
+    let settings = TestServer::builder().env("LIFEBOAT_DRAIN_SECONDS", 0);
+    let script = [terminal(&format!("echo run >> runs; {AWAIT_GO}")), terminal("touch next")];
+    let (mut replicas, model) = tokio::try_join!(Replicas::start(settings), Model::start(script))?;
+    let message = json!({"role": "user", "content": [{"type": "text", "text": "Go on."}], "run": true});
+    let conversation = model.conversation(&replicas.standby, json!({"initial_message": message})).await?;
+    conversation.file_appears("runs").await?;
+    replicas.holder.terminate().await?;
+    conversation.upload("go", "").await?;
+    eventually("the run ends", async || Ok(conversation.state().await?["execution_status"] == "finished")).await?;
+    assert_eq!((runs(&conversation).await?, conversation.download("next").await?.status), (1, 200));
     Ok(())
 }
 

@@ -9,7 +9,12 @@ use bollard::{
     query_parameters::{AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions},
 };
 use futures::{TryStreamExt, future::ready};
-use lifeboat_protocol::{Code, Result, state::Network};
+use lifeboat_protocol::{
+    Code, Result,
+    message::{BRIDGE_READY, SIDE_DOOR},
+    state::Network,
+};
+use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, sleep};
 use tokio_util::io::StreamReader;
 
@@ -134,10 +139,28 @@ impl Core {
         self.patiently(container, attach).await.map(connection)
     }
 
+    /// All attach streams of a container share its standard streams, and one that is not read ends up blocking the
+    /// others. A bridge to the guest's socket takes the guest off them.
+    ///
+    /// `None` if nobody else can be attached, or if no bridge starts, as at the limit of processes.
+    pub(super) async fn bridge(&self, container: &str) -> Option<Connection> {
+        if self.is_fresh(container) {
+            return None;
+        }
+        let command = vec![format!("{GUEST_DIR}/guest"), "bridge".into(), format!("{STATE_DIR}/{SIDE_DOOR}")];
+        let mut connection = self.exec(container, command).await.ok()?;
+        let first = tokio::time::timeout(STEP, connection.reader.read_u8()).await.ok()?.ok()?;
+        (first == BRIDGE_READY).then_some(connection)
+    }
+
     pub(super) async fn attach_fallback(&self, container: &str) -> Result<Connection> {
+        self.exec(container, [guest_command(), vec!["--fallback".into()]].concat()).await
+    }
+
+    async fn exec(&self, container: &str, command: Vec<String>) -> Result<Connection> {
         let api = self.client.api().await?;
         let config = ExecConfig {
-            cmd: Some([guest_command(), vec!["--fallback".into()]].concat()),
+            cmd: Some(command),
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             ..Default::default()

@@ -118,6 +118,13 @@ impl Engine for Docker {
         self.0.attach(container).await
     }
 
+    async fn attach_alone(&self, container: &str) -> Result<Connection> {
+        match self.0.bridge(container).await {
+            Some(connection) => Ok(connection),
+            None => self.0.attach(container).await,
+        }
+    }
+
     async fn attach_fallback(&self, container: &str) -> Result<Connection> {
         self.0.attach_fallback(container).await
     }

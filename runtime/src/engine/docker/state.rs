@@ -118,6 +118,10 @@ impl Core {
         fresh.insert(container.into(), Instant::now());
     }
 
+    pub(super) fn is_fresh(&self, container: &str) -> bool {
+        self.fresh.lock().get(container).is_some_and(|since| since.elapsed() < SETTLING)
+    }
+
     /// Some engines, and the proxies before them, deny a container for a moment after it was made or started.
     pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(
         &self,
@@ -129,7 +133,7 @@ impl Core {
                 Ok(answer) => return Ok(answer),
                 Err(error) => error,
             };
-            let settling = self.fresh.lock().get(container).is_some_and(|since| since.elapsed() < SETTLING);
+            let settling = self.is_fresh(container);
             let may_pass = settling
                 && match error.code {
                     Code::EngineUnavailable => true,

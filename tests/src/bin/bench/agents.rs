@@ -10,8 +10,9 @@ use anyhow::ensure;
 use axum::{Json, Router, extract::DefaultBodyLimit};
 use bytes::Bytes;
 use futures::future::try_join_all;
-use lifeboat_tests::{Api, Context, Result, TestServer, Value, json, list, text};
+use lifeboat_tests::{Api, Context, Replied, Result, TestServer, Value, json, list, text};
 use parking_lot::Mutex;
+use reqwest::{Method, RequestBuilder};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
 
 use crate::{
@@ -57,6 +58,12 @@ struct Run {
     _model: JoinSet<std::io::Result<()>>,
 }
 
+/// The peer takes its key only in this header.
+async fn call(api: &Api, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
+    let request = api.request(method, path).header("x-session-api-key", &api.key);
+    body.iter().fold(request, RequestBuilder::json).reply().await?.ok()
+}
+
 fn word(step: usize) -> String {
     (700_000 + step).to_string()
 }
@@ -93,14 +100,14 @@ impl Run {
         );
 
         let folder = json!({"command": "mkdir -p bench && cd bench && pwd"});
-        let folder = api.post("/api/bash/execute_bash_command", folder).await?.ok()?;
+        let folder = call(api, Method::POST, "/api/bash/execute_bash_command", Some(folder)).await?;
         let llm = json!({"model": "openai/scripted", "api_key": "none", "usage_id": "agent", "base_url": base_url});
         let request = json!({
             "agent": {"kind": "Agent", "llm": llm, "tools": [{"name": "terminal"}]},
             "workspace": {"kind": "LocalWorkspace", "working_dir": text(&folder, "stdout").trim()},
             "autotitle": false,
         });
-        let id = text(&api.post("/api/conversations", request).await?.ok()?, "id").to_owned();
+        let id = text(&call(api, Method::POST, "/api/conversations", Some(request)).await?, "id").to_owned();
         Ok(Self { api: api.clone(), id, steps, requests, finishing, _model: model })
     }
 
@@ -111,11 +118,11 @@ impl Run {
     /// Sends the task, and returns once the server says that it is finished.
     async fn play(&self) -> Result<()> {
         let task = json!({"role": "user", "content": [{"type": "text", "text": "go"}], "run": true});
-        self.api.post(&format!("{}/events", self.path()), task).await?.ok()?;
+        call(&self.api, Method::POST, &format!("{}/events", self.path()), Some(task)).await?;
         loop {
             // Asking costs the server time, so it is asked rarely until the model has sent its last reply.
             let _ = tokio::time::timeout(QUIET, self.finishing.clone().wait_for(|finishing| *finishing)).await;
-            match text(&self.api.get(&self.path()).await?.ok()?, "execution_status") {
+            match text(&call(&self.api, Method::GET, &self.path(), None).await?, "execution_status") {
                 "finished" => return Ok(()),
                 "idle" | "running" => sleep(Duration::from_millis(1)).await,
                 status => anyhow::bail!("the run ended as `{status}`"),
@@ -134,7 +141,7 @@ impl Run {
             let has_output = results.last().is_some_and(|result| result["content"].to_string().contains(&word(step)));
             ensure!(results.len() == step + 1 && has_output, "the model did not get the output of step {step}");
         }
-        self.api.delete(&self.path()).await?.ok()?;
+        call(&self.api, Method::DELETE, &self.path(), None).await?;
         Ok(requests.into_iter().map(|(at, _)| at).collect())
     }
 }
@@ -183,9 +190,8 @@ async fn reads(api: &Api) -> Result<(Duration, usize)> {
     together(api, async |runs| {
         for run in runs.iter().cycle() {
             let started = Instant::now();
-            let reply = api.get(&run.path()).await;
+            let state = call(api, Method::GET, &run.path(), None).await.unwrap_or_default();
             samples.push(started.elapsed());
-            let state = reply.map(|reply| reply.json()).unwrap_or_default();
             let is_whole = state["agent"]["llm"].is_object() && state["workspace"].is_object();
             bad += usize::from(!is_whole || state["id"] != run.id.as_str() || !state["execution_status"].is_string());
             sleep(READ_PAUSE).await;

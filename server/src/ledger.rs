@@ -14,7 +14,7 @@ use lifeboat_protocol::{
 use lifeboat_runtime::{Ledger, News, Record};
 use lifeboat_store::{ConversationQuery, Store, Write, encode};
 
-use crate::{conversation::Conversations, secrets};
+use crate::{conversation::Conversations, secrets, telemetry::metrics};
 
 /// Conversations that are told at once, so that their commits share a sync.
 const FAN_OUT: usize = 64;
@@ -41,6 +41,11 @@ impl Ledger for StoreLedger {
         if matches!(news, News::Ready) {
             let _ = self.readied.send(runtime);
             return;
+        }
+        match &news {
+            News::Recovery { attempt, .. } => metrics::recovery_started(attempt),
+            News::GaveUp(_) => metrics::recovery_failed(),
+            _ => {}
         }
         let query = ConversationQuery { runtime: Some(runtime), ..ConversationQuery::default() };
         let ids = match self.store.conversations(&query).await {

@@ -23,6 +23,7 @@ mod mcp;
 mod remote;
 mod runtimes;
 mod secrets;
+mod telemetry;
 mod vault;
 mod watch;
 

@@ -19,6 +19,7 @@ mod keys;
 mod log;
 mod mcp;
 mod openhands_workspace;
+mod operators;
 mod postgres;
 mod restarts;
 mod secrets;

@@ -268,6 +268,9 @@ impl Supervisor {
             Command::Cancel(id) if let Some(errand) = self.errands.get_mut(&id) => drop(errand.wanted.take()),
             Command::Acknowledge(id) => {
                 self.pending.acknowledge(id);
+                if self.unsaved {
+                    self.next_heartbeat = Instant::now();
+                }
                 // Without a link there is no need: the next guest offers the outcome again, and is answered then.
                 if let Some(link) = &self.link {
                     link.send(&ToGuest::Acknowledge(id));
@@ -356,7 +359,7 @@ impl Supervisor {
             true => notices.during(waiter.notices_before),
             false => notices.tell(waiter.scope, waiter.joined, waiter.notices_before),
         };
-        // Saved at the next heartbeat, after the outcome: a dying server repeats a notice rather than lose it.
+        // Saved once the outcome is stored: a dying server repeats a notice rather than lose it.
         self.unsaved |= !observation.recoveries.is_empty();
         self.last_active = Instant::now();
         let _ = waiter.reply.send(observation);

@@ -36,7 +36,10 @@ pub async fn adopt_runtimes(app: &Arc<App>) -> Result<()> {
     }
     for (pilot, conversation) in flights {
         let (shared, ticket) = (app.clone(), tickets.remove(&pilot.id).unwrap_or_else(|| Err(runtime_deleted())));
-        app.work.spawn(async move { see_through(&shared, pilot, conversation, ticket, Vec::new()).await });
+        app.work.spawn(async move {
+            let observation = see_through(&shared, &pilot, conversation, ticket, Vec::new()).await;
+            pilot.land(&shared, Ok(observation));
+        });
     }
     Ok(())
 }

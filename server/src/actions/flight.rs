@@ -85,6 +85,10 @@ impl Flights {
         self.get(id).is_some()
     }
 
+    pub fn count(&self) -> usize {
+        self.0.lock().by_id.len()
+    }
+
     pub fn ids_in(&self, scope: Scope) -> Vec<ActionId> {
         self.0.lock().by_id.values().filter(|flight| flight.scope == scope).map(|flight| flight.id).collect()
     }

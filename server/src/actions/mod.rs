@@ -8,7 +8,10 @@
 mod adopt;
 mod flight;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use lifeboat_protocol::{
@@ -32,6 +35,7 @@ use crate::{
     app::App,
     conversation::Conversation,
     idempotency, mcp, secrets,
+    telemetry::metrics,
     vault::{Sealed, Vault},
     watch,
 };
@@ -145,8 +149,13 @@ pub fn start(app: &Arc<App>, call: Call) -> Result<Flight> {
         let (shared, span) = (app.clone(), tracing::debug_span!("action", %id, kind = call.action.kind()));
         let fly = async move {
             let (app, conversation) = (shared, call.target.conversation.clone());
+            let (kind, arrived) = (call.action.kind(), Instant::now());
             match accept(&app, id, call).await {
-                Ok(Acceptance::New(ticket, notes)) => see_through(&app, pilot, conversation, Ok(ticket), notes).await,
+                Ok(Acceptance::New(ticket, notes)) => {
+                    let observation = see_through(&app, &pilot, conversation, Ok(ticket), notes).await;
+                    metrics::action_ended(kind, &observation, arrived.elapsed());
+                    pilot.land(&app, Ok(observation));
+                }
                 Ok(Acceptance::Repeat(observation)) => pilot.land(&app, Ok(observation)),
                 Err(error) => pilot.land(&app, Err(error)),
             }
@@ -239,11 +248,11 @@ async fn accept(app: &Arc<App>, id: ActionId, Call { target, action, origin, uns
 /// From a stored intent to a stored outcome. An error in place of the ticket says why there is none.
 async fn see_through(
     app: &App,
-    pilot: Pilot,
+    pilot: &Pilot,
     conversation: Option<Arc<Conversation>>,
     ticket: Result<Ticket>,
     notes: Vec<String>,
-) {
+) -> Arc<Observation> {
     pilot.report(Phase::Accepted);
     let outcome = async { ticket?.outcome().await.ok_or_else(runtime_deleted) };
     let mut observation = outcome.await.unwrap_or_else(|error| Observation {
@@ -266,7 +275,7 @@ async fn see_through(
     if let Ok(runtime) = app.runtimes.get(pilot.runtime) {
         runtime.acknowledge(pilot.id);
     }
-    pilot.land(app, Ok(Arc::new(observation)));
+    Arc::new(observation)
 }
 
 fn runtime_deleted() -> lifeboat_protocol::Error {

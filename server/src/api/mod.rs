@@ -8,6 +8,7 @@ mod health;
 mod images;
 mod log;
 mod mcp;
+mod metrics;
 mod page;
 mod runtimes;
 mod secrets;
@@ -42,6 +43,7 @@ pub fn router() -> Router<Arc<App>> {
         .routes(routes!(health::alive))
         .routes(routes!(health::ready))
         .routes(routes!(health::server_info))
+        .routes(routes!(metrics::read_metrics))
         .routes(routes!(runtimes::create_runtime, runtimes::list_runtimes, runtimes::delete_runtimes))
         .routes(routes!(runtimes::get_runtime, runtimes::delete_runtime))
         .routes(routes!(runtimes::migrate_runtime))

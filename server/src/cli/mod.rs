@@ -4,19 +4,16 @@ mod demo;
 pub mod serve;
 mod store;
 
-use std::{
-    io::{IsTerminal, Read},
-    path::PathBuf,
-    process::ExitCode,
-    time::Duration,
-};
+use std::{io::Read, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, ensure};
 use clap::{Parser, Subcommand};
 use jiff::Timestamp;
-use tracing_subscriber::EnvFilter;
 
-use crate::config::{self, Config, Flags};
+use crate::{
+    config::{self, Config, Flags},
+    telemetry,
+};
 
 /// Far more than any provider's error or any screen.
 const EXPLAIN_BYTES: u64 = 16 << 20;
@@ -69,7 +66,7 @@ pub fn main() -> ExitCode {
 fn run() -> anyhow::Result<()> {
     config::load_dotenv()?;
     let command = Cli::parse().command;
-    start_logging(if matches!(command, Command::Demo { .. }) { "warn" } else { "warn,lifeboat=info" })?;
+    telemetry::start(if matches!(command, Command::Demo { .. }) { "warn" } else { "warn,lifeboat=info" })?;
     match command {
         Command::Serve(flags) => block_on(serve::serve(Config::load(&flags)?)),
         Command::Demo { image } => block_on(demo::demo(Config::load(&Flags { image, ..Flags::default() })?)),
@@ -80,31 +77,12 @@ fn run() -> anyhow::Result<()> {
     }
 }
 
-fn start_logging(default: &str) -> anyhow::Result<()> {
-    let directives = std::env::var("LIFEBOAT_LOG").unwrap_or_else(|_| default.to_owned());
-    let filter = EnvFilter::try_new(directives).context("LIFEBOAT_LOG")?;
-    // The shell parser would log whole commands, which may spell out a secret.
-    let filter = filter.add_directive("parse=off".parse()?).add_directive("tokenize=off".parse()?);
-    let filter = filter.add_directive("expansion=off".parse()?);
-    // It would log what MCP servers say, secrets included. Their failures are in the observations.
-    let filter = filter.add_directive("rmcp=off".parse()?);
-    // It would log the values of a database URL's unknown parameters, which may be passwords.
-    let filter = filter.add_directive("sqlx_postgres::options=off".parse()?);
-    let colour = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(colour)
-        .with_target(false)
-        .init();
-    Ok(())
-}
-
 fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(command);
     // Dropping the tasks would end supervisors, which an action's task takes for its runtime's deletion.
     std::mem::forget(runtime);
+    telemetry::flush();
     result
 }
 

@@ -38,6 +38,7 @@ impl Change {
     pub fn log(&mut self, body: EventBody) -> Result<u64> {
         // Strictly later, even if the clock steps back: some clients order events by their times.
         let timestamp = now().max(self.next.updated_at + Duration::from_micros(self.width));
+        crate::telemetry::metrics::event_logged(&body);
         self.copy(&Event { seq: self.next.last_seq + 1, timestamp, body })?;
         Ok(self.next.last_seq)
     }

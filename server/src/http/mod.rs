@@ -26,7 +26,7 @@ pub use self::{
     extract::{Body, Json, Path, Query},
     problem::{Problem, ProblemBody, Reply},
 };
-use crate::{api, app::App};
+use crate::{api, app::App, telemetry};
 
 /// The `{id}` of a path that began `/r/{id}`.
 #[derive(Clone)]
@@ -81,7 +81,9 @@ fn strip_prefix(mut request: Request) -> Request {
 /// Leaves out the query, where some clients put their key.
 fn span(request: &Request) -> Span {
     let id = request.headers().get("x-request-id").and_then(|id| id.to_str().ok()).unwrap_or_default();
-    tracing::info_span!("request", id, method = %request.method(), path = request.uri().path())
+    let span = tracing::info_span!("request", id, method = %request.method(), path = request.uri().path());
+    telemetry::join_trace(&span, request.headers());
+    span
 }
 
 fn log(response: &Response, latency: Duration, _: &Span) {

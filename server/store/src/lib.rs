@@ -21,6 +21,7 @@ pub use crate::{
     read::{ConversationQuery, StoredAction, StoredConversation},
     sqlite::{backup, lock_directory},
     write::{Outcome, Write},
+    writer::CommitTotals,
 };
 
 pub struct Store {
@@ -49,6 +50,10 @@ impl Store {
     /// Once called, it takes effect even if the caller stops waiting.
     pub async fn commit(&self, writes: Vec<Write>) -> Result<()> {
         self.writer.commit(writes).await
+    }
+
+    pub fn commit_totals(&self) -> CommitTotals {
+        self.writer.totals()
     }
 
     async fn rows<T: sql::Row>(&self, sql: &str, values: &[sql::Value<'_>]) -> Result<Vec<T>> {

@@ -1,8 +1,9 @@
 //! The one writer. Commits that wait together share one transaction, and so one sync.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lifeboat_protocol::{Error, Result};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{Write, failed};
@@ -43,7 +44,19 @@ pub trait Transact: Send + 'static {
     }
 }
 
-pub struct Writer(mpsc::UnboundedSender<Commit>);
+/// Since the store was opened.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct CommitTotals {
+    pub count: u64,
+    pub failed: u64,
+    /// What callers waited, added up.
+    pub seconds: f64,
+}
+
+pub struct Writer {
+    queue: mpsc::UnboundedSender<Commit>,
+    totals: Mutex<CommitTotals>,
+}
 
 impl Writer {
     pub fn spawn(mut database: impl Transact) -> Self {
@@ -67,12 +80,21 @@ impl Writer {
                 }
             }
         });
-        Self(sender)
+        Self { queue: sender, totals: Mutex::default() }
     }
 
     pub async fn commit(&self, writes: Vec<Write>) -> Result<()> {
-        let (done, result) = oneshot::channel();
-        let _ = self.0.send(Commit { writes, done });
-        result.await.map_err(|_| failed("the store is closed"))?
+        let ((done, result), asked) = (oneshot::channel(), Instant::now());
+        let _ = self.queue.send(Commit { writes, done });
+        let result = result.await.unwrap_or_else(|_| Err(failed("the store is closed")));
+        let mut totals = self.totals.lock();
+        totals.count += 1;
+        totals.failed += u64::from(result.is_err());
+        totals.seconds += asked.elapsed().as_secs_f64();
+        result
+    }
+
+    pub fn totals(&self) -> CommitTotals {
+        *self.totals.lock()
     }
 }

@@ -7,6 +7,7 @@ use lifeboat_tests::{
     docker::{self, BUSYBOX, DEBIAN, Sweeper, docker},
     eventually, json, output,
     proxy::engine_socket,
+    pytest::{python_command, venv},
     repository, text,
 };
 use tokio::process::Command;
@@ -25,6 +26,13 @@ async fn build(dockerfile: &str, base: &str, context: &Path, sweeper: &Sweeper, 
     docker(&[&common, flags, &[&context.to_string_lossy()]].concat()).await
 }
 
+async fn server_image(base: &str, sweeper: &Sweeper) -> Result<String> {
+    let context = tempfile::tempdir()?;
+    std::fs::copy(repository("LICENSE"), context.path().join("LICENSE"))?;
+    output(Command::new("strip").arg(binary()).arg("-o").arg(context.path().join("lifeboat"))).await?;
+    build("Dockerfile", base, context.path(), sweeper, &["--target", "prebuilt"]).await
+}
+
 async fn until_healthy(container: &str, key: &str) -> Result<Api> {
     let health = async || Ok(docker::inspect(container).await?["State"]["Health"]["Status"] == "healthy");
     eventually("the server's health check passes", health).await?;
@@ -37,11 +45,7 @@ async fn the_server_works_in_its_own_container_with_only_the_socket_and_a_volume
     let mut instance_sweepers = Vec::new();
     let (sweeper, key) = (Sweeper::unique(), uuid::Uuid::new_v4().to_string());
     docker::ensure_images()?;
-    let context = tempfile::tempdir()?;
-    std::fs::copy(repository("LICENSE"), context.path().join("LICENSE"))?;
-    output(Command::new("strip").arg(binary()).arg("-o").arg(context.path().join("lifeboat"))).await?;
-    let image =
-        build("Dockerfile", &bare_base(&sweeper).await?, context.path(), &sweeper, &["--target", "prebuilt"]).await?;
+    let image = server_image(&bare_base(&sweeper).await?, &sweeper).await?;
     let data = format!("{}:/data", docker(&["volume", "create", "--label", &sweeper.label]).await?);
     let socket = format!("{}:/var/run/docker.sock", engine_socket().await?.display());
     let settings = [format!("LIFEBOAT_API_KEY={key}"), format!("LIFEBOAT_IMAGE={DEBIAN}")];
@@ -83,5 +87,27 @@ async fn the_sandbox_image_builds_and_runs_actions() -> Result<()> {
     let image = build("sandbox.Dockerfile", BUSYBOX, context.path(), &sweeper, &["--build-arg", "PACKAGES="]).await?;
     let server = TestServer::docker().flags(&["--image", &image]).start().await?;
     assert_eq!(server.runtime(json!({})).await?.sh("echo $PWD $LANG").await?, "/workspace C.UTF-8");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_variant_image_is_a_sandbox_and_serves_openhands_docker_workspace_with_no_socket() -> Result<()> {
+    docker::ensure_images()?;
+    let (sweeper, context) = (Sweeper::unique(), tempfile::tempdir()?);
+    let holder = format!("SERVER_IMAGE={}", server_image(BUSYBOX, &sweeper).await?);
+    let flags = ["--target", "serving", "--build-arg", &holder];
+    let image = build("variant.Dockerfile", DEBIAN, context.path(), &sweeper, &flags).await?;
+
+    let server = TestServer::docker().flags(&["--image", &image]).start().await?;
+    assert_eq!(server.runtime(json!({})).await?.sh("echo $PWD").await?, "/workspace");
+
+    let script = "import sys\n\
+        from openhands.workspace import DockerWorkspace\n\
+        with DockerWorkspace(server_image=sys.argv[1], detach_logs=False) as workspace:\n\
+        \tprint(workspace.execute_command('echo ahoy-$((6 * 7))').stdout)";
+    let environment = venv("tests/clients/openhands_sdk/requirements.txt").await?;
+    let mut python = python_command(&environment, "python", context.path())?;
+    let shown = output(python.env("SESSION_API_KEY", "a key").args(["-c", script, &image])).await?;
+    assert!(shown.contains("ahoy-42"), "{shown}");
     Ok(())
 }

@@ -1,0 +1,62 @@
+# Publishes the server and the language images for amd64 and arm64, as `<commit>-<variant>`.
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+  packages: write
+
+env:
+  # The registry that takes the images, such as `registry.example.com`. A repository variable.
+  REGISTRY: ${{ vars.REGISTRY }}
+  VARIANTS: python java golang
+
+jobs:
+  # On each architecture's own machines: compiling under emulation takes hours.
+  build:
+    strategy:
+      matrix:
+        include:
+          - { arch: amd64, runner: ubuntu-24.04 }
+          - { arch: arm64, runner: ubuntu-24.04-arm }
+    runs-on: ${{ matrix.runner }}
+    env:
+      ARCH: ${{ matrix.arch }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: docker/login-action@v3
+        with:
+          registry: ${{ env.REGISTRY }}
+          username: ${{ github.actor }}
+          password: ${{ secrets.REGISTRY_TOKEN || github.token }}
+      - name: Build, try and push
+        run: |
+          name="$REGISTRY/${GITHUB_REPOSITORY,,}:${GITHUB_SHA::7}"
+          docker build -f docker/Dockerfile -t "$name-server-$ARCH" .
+          docker push "$name-server-$ARCH"
+          for variant in $VARIANTS; do
+            docker build -f docker/variant.Dockerfile --build-arg "SERVER_IMAGE=$name-server-$ARCH" \
+              --target "$variant" -t "$name-$variant-$ARCH" .
+            docker run --rm --entrypoint lifeboat "$name-$variant-$ARCH" demo
+            docker push "$name-$variant-$ARCH"
+          done
+
+  join:
+    needs: build
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: docker/login-action@v3
+        with:
+          registry: ${{ env.REGISTRY }}
+          username: ${{ github.actor }}
+          password: ${{ secrets.REGISTRY_TOKEN || github.token }}
+      - name: Join the architectures under one tag
+        run: |
+          name="$REGISTRY/${GITHUB_REPOSITORY,,}:${GITHUB_SHA::7}"
+          for variant in server $VARIANTS; do
+            docker buildx imagetools create -t "$name-$variant" "$name-$variant-amd64" "$name-$variant-arm64"
+          done

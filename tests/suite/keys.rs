@@ -85,6 +85,7 @@ async fn a_runtimes_key_opens_that_runtime_and_nothing_else() -> Result<()> {
     ] {
         limited.post(path, body).await?.problem(403, "forbidden")?;
     }
+    limited.post("/api/conversations", json!({"conversation_id": other.runtime_id})).await?.problem(409, "conflict")?;
     assert_eq!(other.sh("cat note").await?, "private");
 
     assert_eq!(Sandbox { api: limited.clone(), ..own.clone() }.sh("echo mine").await?, "mine");

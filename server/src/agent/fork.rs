@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::{Agent, Progress, history::History};
 use crate::{
     actions::Target,
-    conversation::{Conversation, State, now},
+    conversation::{Conversation, State, check_id, now},
     mcp, secrets,
 };
 
@@ -48,6 +48,7 @@ impl Agent {
         let (app, source) = (&self.app, self.conversation.snapshot());
         let target = Target::conversation(app, self.conversation.clone())?;
         let (id, last_seq) = (fork.id.unwrap_or_else(|| Uuid::now_v7().into()), fork.through.map(|place| place.seq));
+        check_id(app, id)?;
         let _turn = app.creations.take(id.0).await;
         if app.conversations.find(id).await?.is_some() {
             return Err(Code::Conflict.because(format!("the conversation {id} already exists")));

@@ -46,6 +46,7 @@ pub async fn create(app: &Arc<App>, new: NewConversation) -> Result<(Arc<Convers
     check_labels(None, Some(&tags))?;
     check_workspace(&mut workspace)?;
     let id = id.or(origin.map(|origin| origin.key.into())).unwrap_or_else(|| Uuid::now_v7().into());
+    check_id(app, id)?;
     let shared = app.clone();
     app.detached(async move {
         let app = shared;
@@ -89,6 +90,14 @@ pub async fn create(app: &Arc<App>, new: NewConversation) -> Result<(Arc<Convers
         Ok((app.conversations.insert(draft).await?, true))
     })
     .await
+}
+
+/// The store files secrets, MCP servers and actions under their owner's bare id, so the two would share theirs.
+pub fn check_id(app: &App, id: ConversationId) -> Result<()> {
+    match app.runtimes.get(id.0.into()) {
+        Ok(_) => Err(Code::Conflict.because(format!("{id} is a runtime's id, and cannot also be a conversation's"))),
+        Err(_) => Ok(()),
+    }
 }
 
 /// By unpacking an empty archive there, which needs no program in the image and leaves no record.

@@ -28,7 +28,7 @@ use uuid::Uuid;
 pub use self::{
     change::Change,
     follow::Feed,
-    lifecycle::{NewConversation, Placement, check_labels, create, delete},
+    lifecycle::{NewConversation, Placement, check_id, check_labels, create, delete},
     registry::Conversations,
 };
 use crate::agent::{Control, Parentage, Progress, Setup};

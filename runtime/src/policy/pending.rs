@@ -160,6 +160,11 @@ impl<T> Pending<T> {
         entry.sent_in.is_none().then(|| self.settle(at, observation))
     }
 
+    /// The actions that a guest has yet to stop.
+    pub fn cancelled(&self) -> impl Iterator<Item = ActionId> {
+        self.entries.iter().filter(|entry| entry.cancelled).map(|entry| entry.start.id)
+    }
+
     /// Settles every action with `error`.
     pub fn abandon(&mut self, error: &Error) -> Vec<Settled<T>> {
         let mut settled = Vec::new();

@@ -278,7 +278,8 @@ impl Supervisor {
             }
             Command::Cancel(id) => match self.pending.cancel(id) {
                 Some(settled) => self.deliver(settled),
-                None if self.pending.contains(id) => self.pass(ToGuest::Cancel(id)),
+                // Each new link is told again.
+                None if self.pending.contains(id) => self.link.iter().for_each(|link| link.send(&ToGuest::Cancel(id))),
                 None => {}
             },
             Command::CloseScope(scope) => {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use lifeboat_protocol::{
     Code, Error, Result,
     event::RecoveryAttempt,
+    message::ToGuest,
     observation::{Cause, Loss, Method},
     state::RuntimeStatus,
 };
@@ -293,6 +294,7 @@ impl Supervisor {
         if self.fallback_for.is_none() {
             self.unsent.drain(..).for_each(|message| link.send(&message));
         }
+        self.pending.cancelled().for_each(|id| link.send(&ToGuest::Cancel(id)));
         self.link = Some(link);
         self.last_active = tokio::time::Instant::now();
     }

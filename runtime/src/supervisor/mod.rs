@@ -340,6 +340,10 @@ impl Supervisor {
     }
 
     fn pass(&mut self, message: ToGuest) {
+        // Only a scope's latest secrets wait, so that they neither pile up nor arrive after newer ones.
+        if let ToGuest::SetSecrets(scope, _) = &message {
+            self.unsent.retain(|waiting| !matches!(waiting, ToGuest::SetSecrets(of, _) if of == scope));
+        }
         match &self.link {
             Some(link) => link.send(&message),
             None => self.unsent.push(message),

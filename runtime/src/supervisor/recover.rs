@@ -228,8 +228,9 @@ impl Supervisor {
             }
             if !same_guest {
                 // Somebody else, or a server that then died, has already started the container again.
-                step.method = self.cheapest_start();
-                cause = episode.cause.unwrap_or(if episode.engine_was_away { cause } else { Cause::Killed });
+                step.method = Method::Restart;
+                let explained = episode.engine_was_away || cause == Cause::Requested;
+                cause = episode.cause.unwrap_or(if explained { cause } else { Cause::Killed });
             }
             // Logged afterwards, because a link that breaks a moment before its container dies is no recovery.
             self.announce(cause, step).await;

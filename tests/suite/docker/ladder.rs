@@ -177,7 +177,7 @@ async fn a_migration_that_the_engine_refuses_leaves_the_runtime_working() -> Res
     sandbox.sh("echo outside > /etc/note").await?;
     let refused = server.post(&format!("{}/migrate", sandbox.path), json!({"runtime_class": "unheard-of"})).await?;
     assert_contains!(refused.problem(422, "engine_refused")?, "unheard-of");
-    assert_eq!(sandbox.sh("cat /etc/note").await?, "outside");
+    assert_has!(sandbox.run("cat /etc/note").await?, {"output": "outside\n", "recoveries": [{"cause": "requested"}]});
     Ok(())
 }
 

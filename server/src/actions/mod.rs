@@ -299,5 +299,9 @@ async fn record_outcome(
     let mut change = conversation.begin().await?;
     let seq = change.log(EventBody::Observation { action_id, observation: Box::new(observation.clone()) })?;
     change.also(Write::Outcome(action_id, Outcome::Event(seq)));
+    // Accepting the action cleared the status, if recovery had given up before it came.
+    if change.state.agent.is_none() && fatal(observation).is_some_and(|error| error.code == Code::RuntimeDisconnected) {
+        change.state.execution_status = ExecutionStatus::Error;
+    }
     change.commit().await
 }

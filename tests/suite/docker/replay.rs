@@ -107,6 +107,11 @@ async fn with_recovery_off_every_caller_and_stream_is_told_and_the_next_action_s
         assert_eq!(sandbox.sh("cat runs").await?, "run");
         assert_has!(sandbox.state().await?, {"execution_status": "idle"});
         assert_eq!(sandbox.logged("error").await?.len(), 1);
+
+        sandbox.kill_container().await?;
+        eventually("the death is logged", async || Ok(sandbox.logged("error").await?.len() == 2)).await?;
+        sandbox.action(&gated()).reply().await?.problem(503, "runtime_disconnected")?;
+        assert_has!(sandbox.state().await?, {"execution_status": "error"});
     }
     Ok(())
 }

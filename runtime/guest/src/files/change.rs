@@ -28,8 +28,7 @@ const DIFF_TIME: Duration = Duration::from_millis(200);
 const DIFF_BYTES: usize = 2 * 1024 * 1024;
 const CONTEXT_LINES: usize = 3;
 
-pub fn write(path: &Path, write: &Write, undo_dir: &Path) -> Result<Observation> {
-    let mut history = History::lock(undo_dir);
+pub fn write(path: &Path, write: &Write, mut history: History) -> Result<Observation> {
     if write.create_only && path.symlink_metadata().is_ok() {
         return Err(Code::AlreadyExists.because(format!("{} already exists", path.display())));
     }
@@ -55,16 +54,15 @@ pub fn write(path: &Path, write: &Write, undo_dir: &Path) -> Result<Observation>
     }
 }
 
-pub fn edit(path: &Path, edit: &Edit, undo_dir: &Path) -> Result<Observation> {
-    change_text(path, undo_dir, |text| text.edit(edit))
+pub fn edit(path: &Path, edit: &Edit, history: History) -> Result<Observation> {
+    change_text(path, history, |text| text.edit(edit))
 }
 
-pub fn insert(path: &Path, insert: &Insert, undo_dir: &Path) -> Result<Observation> {
-    change_text(path, undo_dir, |text| text.insert(insert.line, &insert.text))
+pub fn insert(path: &Path, insert: &Insert, history: History) -> Result<Observation> {
+    change_text(path, history, |text| text.insert(insert.line, &insert.text))
 }
 
-pub fn undo(path: &Path, undo_dir: &Path) -> Result<Observation> {
-    let mut history = History::lock(undo_dir);
+pub fn undo(path: &Path, mut history: History) -> Result<Observation> {
     let Some(earlier) = history.latest(path).at(path)? else {
         return Err(Code::NothingToUndo.because(format!("no earlier version of {} is kept", path.display())));
     };
@@ -79,8 +77,11 @@ pub fn undo(path: &Path, undo_dir: &Path) -> Result<Observation> {
     Ok(report(verb, path, &current, &earlier.unwrap_or_default()))
 }
 
-fn change_text(path: &Path, undo_dir: &Path, change: impl FnOnce(&Text) -> Result<Vec<u8>>) -> Result<Observation> {
-    let mut history = History::lock(undo_dir);
+fn change_text(
+    path: &Path,
+    mut history: History,
+    change: impl FnOnce(&Text) -> Result<Vec<u8>>,
+) -> Result<Observation> {
     let before = load(path)?;
     let after = change(&Text::decode(path, &before)?)?;
     commit(path, Some(&before), &after, None, &mut history, "Edited")

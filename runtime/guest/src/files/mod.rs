@@ -23,6 +23,7 @@ use std::{
 use lifeboat_protocol::{Action, ActionId, Code, Error, Observation, Result, Status};
 
 pub use self::transfer::transfer;
+use self::undo::History;
 use crate::output::Masker;
 
 #[derive(Debug, Clone)]
@@ -54,13 +55,13 @@ pub fn perform(id: ActionId, action: &Action, context: &Context, masker: &Masker
         };
         Observation { path: Some(path.to_string_lossy().into_owned()), ..outcome }
     };
-    let undo_dir = &context.undo_dir;
+    let history = || History::lock(&context.undo_dir, masker);
     match action {
         Action::Read(read) => at(Some(&read.path), &|path| read::read(path, read, masker)),
-        Action::Write(write) => at(Some(&write.path), &|path| change::write(path, write, undo_dir)),
-        Action::Edit(edit) => at(Some(&edit.path), &|path| change::edit(path, edit, undo_dir)),
-        Action::Insert(insert) => at(Some(&insert.path), &|path| change::insert(path, insert, undo_dir)),
-        Action::Undo(undo) => at(Some(&undo.path), &|path| change::undo(path, undo_dir)),
+        Action::Write(write) => at(Some(&write.path), &|path| change::write(path, write, history())),
+        Action::Edit(edit) => at(Some(&edit.path), &|path| change::edit(path, edit, history())),
+        Action::Insert(insert) => at(Some(&insert.path), &|path| change::insert(path, insert, history())),
+        Action::Undo(undo) => at(Some(&undo.path), &|path| change::undo(path, history())),
         Action::List(list) => at(list.path.as_deref(), &|path| search::list(path, list)),
         Action::Glob(glob) => at(glob.path.as_deref(), &|path| search::glob(path, glob)),
         Action::Grep(grep) => at(grep.path.as_deref(), &|path| search::grep(path, grep, masker)),

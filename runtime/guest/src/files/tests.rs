@@ -150,6 +150,14 @@ fn undo_steps_back_through_ten_versions() {
 }
 
 #[test]
+fn a_version_that_holds_a_secret_is_not_kept() {
+    let sandbox = Sandbox::with(&[("f", format!("token={SECRET}").as_bytes())]);
+    assert!(sandbox.act(edit("token", "key")).notes.concat().contains("secret"));
+    assert_eq!(fs::read_dir(&sandbox.context.undo_dir).unwrap().count(), 0);
+    assert_eq!(sandbox.code(json!({"kind": "undo", "path": "f"})), Code::NothingToUndo);
+}
+
+#[test]
 fn edits_at_the_same_time_all_take_effect() {
     let before: String = (0..16).map(|number| format!("<{number}>")).collect();
     let sandbox = &Sandbox::with(&[("f", before.as_bytes())]);

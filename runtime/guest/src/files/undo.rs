@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::{open_regular, replace::follow_links};
+use crate::output::Masker;
 
 const VERSIONS_PER_FILE: usize = 10;
 /// Every change lists the folder, so it stays small.
@@ -20,6 +21,7 @@ pub struct History {
     folder: PathBuf,
     /// Oldest first.
     versions: Vec<Version>,
+    masker: Masker,
     _lock: Option<File>,
 }
 
@@ -44,17 +46,20 @@ impl Version {
 
 impl History {
     /// Changes take turns while this is held, so two edits of one file cannot lose each other's work.
-    pub fn lock(folder: &Path) -> Self {
+    pub fn lock(folder: &Path, masker: &Masker) -> Self {
         _ = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
         let lock = File::open(folder).and_then(|lock| lock.lock().map(|()| lock)).ok();
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         let mut versions: Vec<_> = entries.filter_map(|entry| Version::parse(entry.file_name().to_str()?)).collect();
         versions.sort_unstable();
-        Self { folder: folder.to_owned(), versions, _lock: lock }
+        Self { folder: folder.to_owned(), versions, masker: masker.clone(), _lock: lock }
     }
 
-    /// `None` records that the file did not exist.
+    /// `None` records that the file did not exist. A secret is refused, as none may reach the state volume.
     pub fn remember(&mut self, path: &Path, contents: Option<&[u8]>) -> io::Result<()> {
+        if contents.is_some_and(|bytes| self.masker.finds(bytes)) {
+            return Err(io::Error::other("they hold a secret"));
+        }
         let serial = self.versions.last().map_or(0, |last| last.serial.saturating_add(1));
         let version = Version { serial, file: identity(path), size: contents.map(|bytes| bytes.len() as u64) };
         self.versions.push(version);

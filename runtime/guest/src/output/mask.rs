@@ -29,6 +29,10 @@ impl Masker {
         }
     }
 
+    pub fn finds(&self, bytes: &[u8]) -> bool {
+        self.0.borrow().searcher.as_ref().is_some_and(|searcher| searcher.is_match(bytes))
+    }
+
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         match &self.0.borrow().searcher {
             Some(searcher) if searcher.is_match(text) => self.release_all(&mut text.to_owned()).into(),

@@ -13,6 +13,8 @@ pub const COMMAND_BYTES: usize = 4 * MIB;
 pub const NAME_BYTES: usize = 128;
 /// Linux's `PATH_MAX`.
 pub const PATH_BYTES: usize = 4096;
+/// Patterns in `expect`. The guest's one thread compiles them, and runs each over every piece of output.
+pub const PATTERNS: usize = 64;
 /// Any timeout: a week.
 pub const TIMEOUT_SECONDS: f64 = 604_800.0;
 /// Output in an observation unless it asks otherwise. Split between head and tail: a build prints its plan first and

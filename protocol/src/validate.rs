@@ -40,6 +40,12 @@ fn output(max_output_bytes: Option<usize>) -> Result<()> {
     require(holds, "max_output_bytes", format_args!("must be at most {MAX_OUTPUT_BYTES}"))
 }
 
+fn patterns(expect: &[String]) -> Result<()> {
+    require(expect.len() <= PATTERNS, "expect", format_args!("has more than {PATTERNS} patterns"))?;
+    let short = expect.iter().all(|pattern| pattern.len() <= PATH_BYTES);
+    require(short, "expect", format_args!("has a pattern longer than {PATH_BYTES} bytes"))
+}
+
 fn file(path: Option<&str>, user: &Option<String>) -> Result<()> {
     word("path", path, PATH_BYTES)?;
     word("user", user.as_deref(), NAME_BYTES)
@@ -60,13 +66,14 @@ impl Action {
     pub fn validate(&self) -> Result<()> {
         word("shell", self.shell(), NAME_BYTES)?;
         match self {
-            Self::Run(Run { command, timeout, idle_timeout, max_output_bytes, .. }) => {
-                text("command", command, COMMAND_BYTES)?;
+            Self::Run(Run { command, timeout, idle_timeout, expect, max_output_bytes, .. }) => {
+                text("command", command, COMMAND_BYTES).and(patterns(expect))?;
                 seconds("timeout", *timeout).and(seconds("idle_timeout", *idle_timeout)).and(output(*max_output_bytes))
             }
-            Self::Input(Input { timeout, idle_timeout, max_output_bytes, .. })
-            | Self::Poll(Poll { timeout, idle_timeout, max_output_bytes, .. })
-            | Self::Interrupt(Poll { timeout, idle_timeout, max_output_bytes, .. }) => {
+            Self::Input(Input { timeout, idle_timeout, expect, max_output_bytes, .. })
+            | Self::Poll(Poll { timeout, idle_timeout, expect, max_output_bytes, .. })
+            | Self::Interrupt(Poll { timeout, idle_timeout, expect, max_output_bytes, .. }) => {
+                patterns(expect)?;
                 seconds("timeout", *timeout).and(seconds("idle_timeout", *idle_timeout)).and(output(*max_output_bytes))
             }
             Self::Exec(exec) => exec.validate(),

@@ -22,6 +22,7 @@ async fn a_bad_action_is_refused_by_name_and_leaves_no_trace() -> Result<()> {
         (json!({"kind": "run", "command": "true", "timeout": -1}), "timeout"),
         (json!({"kind": "run", "command": "true", "timeout": 1e300}), "timeout"),
         (json!({"kind": "run", "command": "a\0b"}), "NUL"),
+        (json!({"kind": "poll", "expect": vec!["x"; 65]}), "expect"),
         (json!({"kind": "exec", "argv": []}), "argv"),
         (json!({"kind": "exec", "argv": ["cat"], "stdin_base64": "?"}), "stdin_base64"),
         (json!({"kind": "read", "path": ""}), "path"),

@@ -59,11 +59,11 @@ pub async fn delete(app: &Arc<App>, id: RuntimeId) -> Result<()> {
     let shared = app.clone();
     app.detached(async move {
         let app = shared;
-        let record = app.runtimes.get(id)?.record();
+        let runtime = app.runtimes.get(id)?;
         app.runtimes.retire(id).await?;
         if let Err(error) = app.store.commit(vec![Write::DeleteRuntime(id)]).await {
             // It is still in the store, so it must not pass for an orphan.
-            app.runtimes.adopt(Arc::unwrap_or_clone(record), Vec::new());
+            app.runtimes.adopt(Arc::unwrap_or_clone(runtime.record()), Vec::new());
             return Err(error);
         }
         app.secrets.forget(id, None);

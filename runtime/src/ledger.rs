@@ -62,6 +62,9 @@ pub struct Record {
     pub epoch: String,
     /// The latest commit, which a migration starts from when the container is gone.
     pub(crate) saved_image: Option<String>,
+    /// Packages were installed since that commit.
+    #[serde(default)]
+    pub(crate) checkpoint_due: bool,
     /// Losses of a recovery that has not ended yet. Kept here so that a dying server cannot forget them.
     pub(crate) unreported_losses: Vec<Loss>,
     pub(crate) notices: Notices,

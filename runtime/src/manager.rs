@@ -68,6 +68,7 @@ impl Record {
             life: String::new(),
             epoch: String::new(),
             saved_image: None,
+            checkpoint_due: false,
             unreported_losses: Vec::new(),
             notices: Default::default(),
         }

@@ -4,6 +4,7 @@
 //! container. Nothing that a guest sends is trusted: a bad frame costs only itself.
 
 pub mod pipe;
+pub mod tails;
 
 use std::sync::{
     Arc,
@@ -22,7 +23,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use self::pipe::Pipes;
+use self::{pipe::Pipes, tails::Tails};
 use crate::engine::Connection;
 
 /// The engine hands its stream over in pieces of at most this size.
@@ -34,6 +35,7 @@ const BACKLOG: usize = 64;
 pub struct Link {
     outbox: Outbox,
     pipes: Arc<Pipes>,
+    tails: Arc<Tails>,
     messages: mpsc::Receiver<FromGuest>,
     heard: Arc<AtomicU64>,
     _pump: AbortOnDropHandle<()>,
@@ -64,7 +66,15 @@ impl Link {
         let (arrivals, messages) = mpsc::channel(BACKLOG);
         let (outbox, heard) = (Outbox(sender), Arc::<AtomicU64>::default());
         let pipes = Arc::new(Pipes::new(outbox.clone()));
-        let inbound = Inbound { nonce: hello.nonce, arrivals, pipes: pipes.clone(), heard: heard.clone(), on_live };
+        let tails = Arc::<Tails>::default();
+        let inbound = Inbound {
+            nonce: hello.nonce,
+            arrivals,
+            pipes: pipes.clone(),
+            tails: tails.clone(),
+            heard: heard.clone(),
+            on_live,
+        };
         outbox.send(&ToGuest::Hello(hello));
         let write = async move {
             while let Some(frame) = frames.recv().await {
@@ -80,10 +90,15 @@ impl Link {
             };
             tracing::debug!(?ended, "the link ended");
         });
-        Self { outbox, pipes, messages, heard, _pump: AbortOnDropHandle::new(pump) }
+        Self { outbox, pipes, tails, messages, heard, _pump: AbortOnDropHandle::new(pump) }
     }
 
     pub fn send(&self, message: &ToGuest) {
+        match message {
+            ToGuest::Start(start) => self.tails.begin(start.id),
+            ToGuest::Acknowledge(id) => self.tails.end(*id),
+            _ => {}
+        }
         self.outbox.send(message);
     }
 
@@ -101,6 +116,10 @@ impl Link {
         self.heard.load(Ordering::Relaxed)
     }
 
+    pub fn tails(&self) -> &Arc<Tails> {
+        &self.tails
+    }
+
     pub fn pipes(&self) -> &Arc<Pipes> {
         &self.pipes
     }
@@ -110,6 +129,7 @@ struct Inbound<F> {
     nonce: u64,
     arrivals: mpsc::Sender<FromGuest>,
     pipes: Arc<Pipes>,
+    tails: Arc<Tails>,
     heard: Arc<AtomicU64>,
     on_live: F,
 }
@@ -137,7 +157,10 @@ impl<F: Fn(Scope, Live)> Inbound<F> {
 
     async fn route(&self, message: FromGuest) {
         match message {
-            FromGuest::Live(scope, live) => (self.on_live)(scope, live),
+            FromGuest::Live(scope, live) => {
+                self.tails.hear(&live);
+                (self.on_live)(scope, live);
+            }
             FromGuest::PipeOpened { pipe, size } => self.pipes.opened(pipe, size),
             FromGuest::PipeCredit { pipe, bytes } => self.pipes.credit(pipe, bytes),
             FromGuest::PipeClosed { pipe, error } => self.pipes.closed(pipe, error),

@@ -19,6 +19,7 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(2);
 /// For a guest that is known to be able to run at once.
 const PROMPTLY: Duration = Duration::from_millis(1500);
+const INSPECTION: Duration = Duration::from_secs(20);
 const FALLBACK_START: Duration = Duration::from_secs(8);
 /// A container that cannot even start a second guest is given this many looks: from 20 s to 100 s.
 const LOOKS: u32 = 10;
@@ -66,13 +67,19 @@ pub async fn fallback(world: &Arc<World>, record: &Record) -> Result<Greeted> {
 pub async fn proven_silent(world: Arc<World>, record: Record) {
     for _ in 0..LOOKS {
         sleep(PATIENCE).await;
-        if world.engine.inspect(&record.container).await != Ok(ContainerState::Running) {
+        if inspect(&world, &record).await != Ok(ContainerState::Running) {
             return;
         }
         if fallback(&world, &record).await.is_ok() {
             return sleep(PROMPTLY).await;
         }
     }
+}
+
+/// An engine that is frozen counts as away, so that the callers' wait for it begins.
+pub async fn inspect(world: &World, record: &Record) -> Result<ContainerState> {
+    let frozen = |_| Code::EngineUnavailable.because(format!("the engine did not answer within {INSPECTION:?}"));
+    timeout(INSPECTION, world.engine.inspect(&record.container)).await.map_err(frozen)?
 }
 
 async fn primary(world: &Arc<World>, record: &Record) -> Result<Greeted> {

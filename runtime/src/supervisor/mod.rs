@@ -33,7 +33,7 @@ use self::recover::Symptom;
 use crate::{
     Checkpoint, Ledger, Record, Settings, Submission,
     engine::{Engine, Owner},
-    link::{Link, pipe::Pipes},
+    link::{Link, pipe::Pipes, tails::Tails},
     policy::{
         ladder::{Ladder, Rules},
         pending::{Pending, Settled},
@@ -127,8 +127,8 @@ pub struct Supervisor {
     /// When an action, a pipe or a job was last at work.
     last_active: Instant,
     next_heartbeat: Instant,
-    /// Packages were installed since the last commit.
-    checkpoint_due: bool,
+    /// Those of the latest link, which they outlive.
+    tails: Arc<Tails>,
 }
 
 impl Supervisor {
@@ -158,7 +158,7 @@ impl Supervisor {
             untold_failure: None,
             last_active: Instant::now(),
             next_heartbeat: Instant::now(),
-            checkpoint_due: false,
+            tails: Arc::default(),
         }
     }
 
@@ -326,8 +326,8 @@ impl Supervisor {
                 self.record.epoch = epoch;
                 self.publish();
             }
-            Some(FromGuest::Installed) => self.checkpoint_due = self.world.engine.keeps_containers(),
             Some(FromGuest::Screen(run, screen)) => drop(self.looks.remove(&run).map(|reply| reply.send(screen))),
+            Some(FromGuest::Installed) => (self.record.checkpoint_due, self.unsaved) = (true, true),
             // The link deals with the rest.
             Some(_) => {}
         }
@@ -373,7 +373,8 @@ impl Supervisor {
     /// Nobody is left waiting.
     fn fail_all(&mut self, error: &Error) {
         self.obey_backlog();
-        for settled in self.pending.abandon(error) {
+        for mut settled in self.pending.abandon(error) {
+            self.tails.fill(&mut settled.1);
             self.deliver(settled);
         }
         for request in self.requests.drain(..) {

@@ -127,7 +127,7 @@ impl Supervisor {
                 Err(error) => {
                     tracing::warn!(%error, method = ?step.method, "a step of recovery failed");
                     // A guest that was paused in the middle of the step has not had its chance.
-                    let now = self.world.engine.inspect(&self.record.container).await;
+                    let now = connect::inspect(&self.world, &self.record).await;
                     episode.hung = now != Ok(ContainerState::Paused) || state == ContainerState::Paused;
                     episode.last_error = Some(error);
                 }
@@ -142,7 +142,7 @@ impl Supervisor {
     /// Waits for as long as the engine is away.
     async fn inspect(&mut self, episode: &mut Episode) -> Result<ContainerState> {
         loop {
-            let state = self.world.engine.inspect(&self.record.container).await;
+            let state = connect::inspect(&self.world, &self.record).await;
             let outage = state.as_ref().err().filter(|error| is_outage(error)).cloned();
             let away = outage.is_some();
             self.view.send_if_modified(|view| std::mem::replace(&mut view.outage, outage).is_some() != away);
@@ -296,6 +296,7 @@ impl Supervisor {
             self.unsent.drain(..).for_each(|message| link.send(&message));
         }
         self.pending.cancelled().for_each(|id| link.send(&ToGuest::Cancel(id)));
+        self.tails = link.tails().clone();
         self.link = Some(link);
         self.last_active = tokio::time::Instant::now();
     }

@@ -40,6 +40,8 @@ impl Supervisor {
                     self.drain().await;
                     let _ = reply.send(self.fall_asleep().await);
                 }
+                // Its caller has given up, and has perhaps been told that it failed.
+                Some(Request::Migrate(_, reply)) if reply.is_closed() => continue,
                 Some(Request::Migrate(to, reply)) => drop(reply.send(self.migrate_on_request(to).await)),
                 Some(Request::Checkpoint(id, reply)) => drop(reply.send(self.checkpoint(id).await)),
             }

@@ -75,7 +75,7 @@ impl Supervisor {
     }
 
     fn schedule_heartbeat(&mut self) {
-        let close = self.checkpoint_due || self.last_active.elapsed() < IDLE_HEARTBEAT;
+        let close = self.record.checkpoint_due || self.last_active.elapsed() < IDLE_HEARTBEAT;
         let until_idle = self.idle_limit().map(|limit| limit.saturating_sub(self.last_active.elapsed()));
         let interval = if close { CLOSE_HEARTBEAT } else { until_idle.unwrap_or(IDLE_HEARTBEAT) };
         self.next_heartbeat = Instant::now() + interval.clamp(CLOSE_HEARTBEAT, IDLE_HEARTBEAT);
@@ -96,7 +96,7 @@ impl Supervisor {
             self.save().await;
         }
         let quiet = self.last_active.elapsed();
-        if self.checkpoint_due && quiet >= QUIET_BEFORE_CHECKPOINT {
+        if self.record.checkpoint_due && quiet >= QUIET_BEFORE_CHECKPOINT {
             self.checkpoint_after_install().await;
         } else if self.idle_limit().is_some_and(|limit| quiet >= limit) {
             if let Err(error) = self.fall_asleep().await {

@@ -107,7 +107,7 @@ impl Supervisor {
     /// Saves the container's files as the image that a later migration starts from.
     pub(super) async fn commit(&mut self) -> Result<()> {
         let (engine, runtime, container) = (self.world.engine.clone(), self.record.id, self.record.container.clone());
-        self.checkpoint_due = false;
+        self.record.checkpoint_due = false;
         let image = self.meanwhile(engine.commit(runtime, &container)).await?;
         self.replace_saved_image(Some(image));
         self.save().await;

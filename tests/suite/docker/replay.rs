@@ -93,13 +93,19 @@ async fn with_recovery_off_every_caller_and_stream_is_told_and_the_next_action_s
         let callers = [(); 2].map(|()| tokio::spawn(sandbox.action(&gated()).reply()));
         sandbox.file_appears("runs").await?;
         eventually("both are accepted", async || Ok(sandbox.logged("action").await?.len() == 2)).await?;
+        follower.through("output").await?;
         sandbox.kill_container().await?;
         for caller in callers {
             assert_contains!(caller.await??.problem(503, "runtime_disconnected")?, "recovery is off");
         }
         assert_has!(follower.through("error").await?.pop().unwrap(), {"code": "runtime_disconnected", "retryable": true});
+        let outcomes = sandbox.logged("observation").await?;
         let interrupted = json!({"observation": {"status": "interrupted"}});
-        assert_has!(json!(sandbox.logged("observation").await?), [interrupted, interrupted]);
+        assert_has!(json!(outcomes), [interrupted, interrupted]);
+        assert_eq!(
+            outcomes.iter().map(|event| text(&event["observation"], "output")).collect::<String>().trim(),
+            "before"
+        );
         assert_has!(sandbox.state().await?, {"execution_status": "error"});
         assert_has!(sandbox.runtime().await?, {"status": "failed"});
         assert!(sandbox.logged("recovery").await?.is_empty());

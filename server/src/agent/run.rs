@@ -7,10 +7,10 @@ use lifeboat_protocol::{
     Code, Error, Result,
     agent::{ModelCall, ModelReply, ToolKind, ToolOutcome},
     error::Audience,
-    event::EventBody,
+    event::{EventBody, Fatal},
     state::ExecutionStatus,
 };
-use lifeboat_provider::Reply;
+use lifeboat_provider::{FailureClass, Reply};
 use lifeboat_store::decode;
 
 use super::{
@@ -268,7 +268,9 @@ impl crate::conversation::Change {
             return Ok(());
         }
         if error.code != Code::RuntimeDisconnected || latest_error <= self.progress().run.began_after {
-            self.log(EventBody::Error(error.into()))?;
+            // A provider's other failures are logged where they are met.
+            let class = (error.code == Code::ModelContextFull).then_some(FailureClass::ContextLength);
+            self.log(EventBody::Error(Fatal { class, ..Fatal::from(error) }))?;
         }
         self.set_status(ExecutionStatus::Error)
     }

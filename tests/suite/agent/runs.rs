@@ -179,7 +179,8 @@ async fn a_full_context_is_condensed_until_nothing_is_left_to_forget() -> Result
     (0..4).for_each(|_| model.refuse(400, FULL, None));
     conversation.tell("Again.").await?;
     conversation.ends("error").await?;
-    assert_has!(json!(conversation.logged("error").await?), [{"code": "model_context_full"}]);
+    let errors = json!(conversation.logged("error").await?);
+    assert_has!(errors, [{"code": "model_context_full", "class": "context_length"}]);
     Ok(())
 }
 

@@ -49,7 +49,7 @@ pub struct Llm {
     pub(super) extra_headers: Option<BTreeMap<String, String>>,
     pub(super) litellm_extra_body: Map<String, Value>,
     pub(super) num_retries: Option<u32>,
-    retry_multiplier: f64,
+    retry_multiplier: Option<f64>,
     retry_min_wait: f64,
     retry_max_wait: f64,
     pub(super) timeout: Option<f64>,
@@ -99,7 +99,7 @@ impl Default for Llm {
             extra_headers: None,
             litellm_extra_body: Map::new(),
             num_retries: None,
-            retry_multiplier: 8.0,
+            retry_multiplier: None,
             retry_min_wait: 8.0,
             retry_max_wait: 64.0,
             timeout: Some(300.0),
@@ -175,7 +175,7 @@ impl Llm {
 
     /// The pause before the request's own retry, counted from 0.
     pub(super) fn quick_wait(&self, retry: u32) -> Duration {
-        let doubled = self.retry_multiplier * 2f64.powf(retry.into());
+        let doubled = self.retry_multiplier.unwrap_or(self.retry_min_wait) * 2f64.powf(retry.into());
         let seconds = doubled.max(self.retry_min_wait).min(self.retry_max_wait).min(MAX_QUICK_WAIT_SECONDS);
         Duration::try_from_secs_f64(seconds).unwrap_or_default()
     }

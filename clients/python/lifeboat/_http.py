@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 # `runtime_disconnected` is not among them: it is a recorded outcome, which a repeat would only get again.
-_PASSING = {"shutting_down", "store_failed", "engine_unavailable", "at_capacity"}
+_PASSING = {"shutting_down", "replica_lost", "store_failed", "engine_unavailable", "at_capacity"}
 _GATEWAY_STATUSES = {502, 503, 504}
 # After five silent minutes a request is sent again and joins its first self, so a dead connection cannot hang it.
 _TIMEOUT = httpx.Timeout(300, connect=10, pool=None)

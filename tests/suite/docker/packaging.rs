@@ -105,7 +105,7 @@ async fn a_variant_image_is_a_sandbox_and_serves_openhands_docker_workspace_with
         from openhands.workspace import DockerWorkspace\n\
         with DockerWorkspace(server_image=sys.argv[1], detach_logs=False) as workspace:\n\
         \tprint(workspace.execute_command('echo ahoy-$((6 * 7))').stdout)";
-    let environment = venv("tests/clients/openhands_sdk/requirements.txt").await?;
+    let environment = venv("tests/clients/openhands_remote/requirements.txt").await?;
     let mut python = python_command(&environment, "python", context.path())?;
     let shown = output(python.env("SESSION_API_KEY", "a key").args(["-c", script, &image])).await?;
     assert!(shown.contains("ahoy-42"), "{shown}");

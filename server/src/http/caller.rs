@@ -28,7 +28,9 @@ impl FromRequestParts<Arc<App>> for Caller {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Reply<Self> {
-        Ok(Self::authenticate(app, parts, None)?)
+        let caller = Self::authenticate(app, parts, None)?;
+        caller.may_reach_path(parts.uri.path()).await?;
+        Ok(caller)
     }
 }
 
@@ -79,6 +81,16 @@ impl Caller {
     pub fn may_reach(&self, runtime: RuntimeId) -> Result<()> {
         match self.confined_to {
             Some(own) if own != runtime => Err(Code::Forbidden.because("the key belongs to another runtime")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Turns another runtime's key away before its body is read, whatever the route goes on to check.
+    async fn may_reach_path(&self, path: &str) -> Result<()> {
+        let named = |collection| path.strip_prefix(collection)?.split('/').next()?.parse::<uuid::Uuid>().ok();
+        match (self.confined_to, named("/api/runtimes/"), named("/api/conversations/")) {
+            (Some(_), Some(runtime), _) => self.may_reach(runtime.into()),
+            (Some(_), _, Some(conversation)) => self.conversation(conversation.into()).await.map(drop),
             _ => Ok(()),
         }
     }

@@ -327,7 +327,9 @@ impl Supervisor {
                 self.publish();
             }
             Some(FromGuest::Screen(run, screen)) => drop(self.looks.remove(&run).map(|reply| reply.send(screen))),
-            Some(FromGuest::Installed) => (self.record.checkpoint_due, self.unsaved) = (true, true),
+            Some(FromGuest::Installed) if self.world.engine.keeps_containers() => {
+                (self.record.checkpoint_due, self.unsaved) = (true, true)
+            }
             // The link deals with the rest.
             Some(_) => {}
         }

@@ -228,7 +228,7 @@ impl Supervisor {
             }
             if !same_guest {
                 // Somebody else, or a server that then died, has already started the container again.
-                step.method = Method::Restart;
+                step.method = self.cheapest_start();
                 let explained = episode.engine_was_away || cause == Cause::Requested;
                 cause = episode.cause.unwrap_or(if explained { cause } else { Cause::Killed });
             }

@@ -14,9 +14,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use lifeboat_protocol::{
     Code, Error, Result,
     limits::{PATH_BYTES, UPLOAD_BYTES},
-    message::PipeTarget,
 };
-use lifeboat_runtime::Runtime;
 
 use crate::http::{Body, Problem, Reply};
 
@@ -99,11 +97,5 @@ impl Field {
             }
         }
         String::from_utf8(bytes).map_err(|_| Code::InvalidRequest.because(format!("{name}: is not UTF-8")))
-    }
-
-    /// Makes the file's parents. The file appears whole or not at all.
-    pub async fn save(self, runtime: &Runtime, path: String) -> Result<()> {
-        let pipe = runtime.open_pipe(None, PipeTarget::WriteFile { path, user: None, mode: None }).await?;
-        pipe.upload(self.into_stream()).await
     }
 }

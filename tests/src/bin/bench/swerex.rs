@@ -35,6 +35,11 @@ fn post(api: &Api, path: &str) -> RequestBuilder {
     request.header("x-request-id", uuid::Uuid::new_v4().to_string())
 }
 
+/// SWE-ReX closes a connection that is idle for 5 s, which a large request would find out only midway.
+fn reconnected(api: &Api) -> Result<Api> {
+    Api::new(&api.url, &api.key)
+}
+
 fn in_session(api: &Api, command: &str) -> RequestBuilder {
     post(api, "/run_in_session").json(&json!({"action_type": "bash", "command": command, "check": "silent"}))
 }
@@ -64,9 +69,12 @@ pub async fn files() -> Result<Vec<Row>> {
     let up = async |api: &Api| {
         let file = Part::stream_with_length(bytes.clone(), FILE_BYTES as u64).file_name("file");
         let form = Form::new().part("file", file).text("target_path", path.clone()).text("unzip", "false");
-        timed(async { post(api, "/upload").multipart(form).reply().await?.ok() }).await
+        let request = post(&reconnected(api)?, "/upload").multipart(form);
+        timed(async { request.reply().await?.ok() }).await
     };
-    let down = async |api: &Api| fetch(post(api, "/read_file").json(&json!({"path": path})), "content", &content).await;
+    let down = async |api: &Api| {
+        fetch(post(&reconnected(api)?, "/read_file").json(&json!({"path": path})), "content", &content).await
+    };
     let before = memory_of(server.pid(), "VmRSS")?;
     let round = async || Ok([up(&server).await?, down(&server).await?, up(&peer.api).await?, down(&peer.api).await?]);
     let [our_up, our_down, their_up, their_down] = medians(BULK_ROUNDS, round).await?;
@@ -82,9 +90,9 @@ pub async fn output() -> Result<Vec<Row>> {
     let (server, peer) = both().await?;
     let (command, printed) =
         (format!("seq {} {}", LINES.start(), LINES.end()), LINES.map(|line| format!("{line}\n")).collect::<String>());
-    let session = async |api: &Api| fetch(in_session(api, &command), "output", &printed).await;
+    let session = async |api: &Api| fetch(in_session(&reconnected(api)?, &command), "output", &printed).await;
     let body = json!({"command": command, "shell": true});
-    let process = async |api: &Api| fetch(post(api, "/execute").json(&body), "stdout", &printed).await;
+    let process = async |api: &Api| fetch(post(&reconnected(api)?, "/execute").json(&body), "stdout", &printed).await;
     let round = async || Ok([session(&server).await?, process(&server).await?, process(&peer.api).await?]);
     let [our_session, our_process, their_process] = medians(BULK_ROUNDS, round).await?;
     Ok(vec![

@@ -51,6 +51,11 @@ async fn every_route_but_the_public_ones_needs_the_key() -> Result<()> {
     for (method, path) in routes(&server, &target, text(&observation, "action_id")).await? {
         for key in ["", "wrong", &server.key[1..]] {
             let status = call(&server.with_key(key), &method, &path).await?.status;
+            if path.starts_with("/sockets/") {
+                // The key may be a socket's first frame, so the real clients' suites check these.
+                assert_eq!(status, 400, "{path} is served only as a WebSocket");
+                continue;
+            }
             // SWE-ReX's client expects 401 or 403, and V0's expects 403.
             assert_eq!(matches!(status, 401 | 403), !is_open(&path), "{method} {path} with {key:?} gave {status}");
         }
@@ -70,6 +75,10 @@ async fn a_runtimes_key_opens_that_runtime_and_nothing_else() -> Result<()> {
     let own = server.conversation(json!({})).await?;
     let limited = server.with_key(text(&own.runtime().await?, "key"));
     for (method, path) in routes(&server, &other, text(&observation, "action_id")).await? {
+        // A socket needs an upgrade, and the MCP stream never ends.
+        if path.starts_with("/sockets/") || path == "/mcp/sse" {
+            continue;
+        }
         if path.contains(&other.id) || path.contains(&other.runtime_id) {
             let status = call(&limited, &method, &path).await?.status;
             assert!(matches!(status, 401 | 403 | 404), "{method} {path} gave {status}");

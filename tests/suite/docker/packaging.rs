@@ -7,7 +7,6 @@ use lifeboat_tests::{
     docker::{self, BUSYBOX, DEBIAN, Sweeper, docker},
     eventually, json, output,
     proxy::engine_socket,
-    pytest::{python_command, venv},
     repository, text,
 };
 use tokio::process::Command;
@@ -91,7 +90,7 @@ async fn the_sandbox_image_builds_and_runs_actions() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_variant_image_is_a_sandbox_and_serves_openhands_docker_workspace_with_no_socket() -> Result<()> {
+async fn a_variant_image_is_a_sandbox_and_serves_by_itself_with_no_socket() -> Result<()> {
     docker::ensure_images()?;
     let (sweeper, context) = (Sweeper::unique(), tempfile::tempdir()?);
     let holder = format!("SERVER_IMAGE={}", server_image(BUSYBOX, &sweeper).await?);
@@ -101,13 +100,11 @@ async fn a_variant_image_is_a_sandbox_and_serves_openhands_docker_workspace_with
     let server = TestServer::docker().flags(&["--image", &image]).start().await?;
     assert_eq!(server.runtime(json!({})).await?.sh("echo $PWD").await?, "/workspace");
 
-    let script = "import sys\n\
-        from openhands.workspace import DockerWorkspace\n\
-        with DockerWorkspace(server_image=sys.argv[1], detach_logs=False) as workspace:\n\
-        \tprint(workspace.execute_command('echo ahoy-$((6 * 7))').stdout)";
-    let environment = venv("tests/clients/openhands_remote/requirements.txt").await?;
-    let mut python = python_command(&environment, "python", context.path())?;
-    let shown = output(python.env("SESSION_API_KEY", "a key").args(["-c", script, &image])).await?;
-    assert!(shown.contains("ahoy-42"), "{shown}");
+    // As OpenHands' `DockerWorkspace` starts it, less a limit on open files that not every engine can grant.
+    let run = ["run", "-d", "-e", "SESSION_API_KEY=k", "-p", "127.0.0.1::8000", &image];
+    let container = docker(&[&run[..], &["--host", "0.0.0.0", "--port", "8000"]].concat()).await?;
+    let api = until_healthy(&container, "k").await?;
+    let answer = api.post("/api/bash/execute_bash_command", json!({"command": "echo ahoy-$((6 * 7))"})).await?;
+    assert_has!(answer.ok()?, {"exit_code": 0, "stdout": "ahoy-42\n"});
     Ok(())
 }

@@ -14,11 +14,13 @@ use std::{
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
+/// Most of a guest's memory is its own code, so `release` is optimised for size.
 /// `quick` leaves our own crates unoptimised, so that a change to them is rebuilt in seconds.
 const PROFILES: &str = r#"
 [profile.release]
 codegen-units = 1
 lto = true
+opt-level = "s"
 panic = "abort"
 strip = true
 
@@ -62,7 +64,8 @@ fn build(out: &Path) -> Result<PathBuf> {
         .env("CARGO_TARGET_DIR", &target_dir)
         // A configured one would be the outer build's, which is locked.
         .env("CARGO_BUILD_BUILD_DIR", &target_dir)
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        // At a fixed address: relocating itself would cost each guest 200 kB of its own.
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static\x1f-Crelocation-model=static")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()?;
     if !status.success() {

@@ -241,6 +241,10 @@ fn unhonoured(agent: &Value, context: &Context) -> Vec<String> {
     {
         names.extend(agent[field].as_str().is_some_and(|file| file != usual).then(|| format!("agent.{field}")));
     }
+    // The SDK itself sets these two, and our prompt needs neither.
+    let arguments = agent["system_prompt_kwargs"].as_object().into_iter().flat_map(Map::keys);
+    let arguments = arguments.filter(|name| !["cli_mode", "llm_security_analyzer"].contains(&name.as_str()));
+    names.extend(arguments.map(|name| format!("agent.system_prompt_kwargs.{name}")));
     names.extend(is_set(&agent["critic"]).then(|| "agent.critic".to_owned()));
     for field in ["load_user_skills", "load_public_skills", "load_memory", "registered_marketplaces"] {
         names.extend(is_set(&agent["agent_context"][field]).then(|| format!("agent.agent_context.{field}")));

@@ -29,7 +29,17 @@ const REFUSED: [&str; 7] = [
     "parent_conversation_id",
     "container",
 ];
-const REPORTED: [&str; 3] = ["agent_definitions", "title_llm_profile", "prompt"];
+const REPORTED: [&str; 9] = [
+    "agent_definitions",
+    "title_llm_profile",
+    "prompt",
+    "observability_metadata",
+    "observability_tags",
+    "observability_parent_span_context",
+    "agent_settings.verification.critic_enabled",
+    "agent_settings.enable_classify_and_switch_llm_tool",
+    "agent_settings.active_meta_profile",
+];
 
 /// Stored apart from the state, and only when it changes. Fields are only ever added, with defaults.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -119,7 +129,7 @@ impl Launch {
     /// Reads OpenHands' create request. `None` if it has no agent.
     pub fn parse(vault: &Vault, mut request: Map<String, Value>) -> Result<Option<Self>> {
         request.retain(|_, value| !value.is_null());
-        let agent = request.remove("agent").or_else(|| request.remove("agent_settings").map(agent_from_settings));
+        let agent = request.remove("agent").or_else(|| request.get("agent_settings").cloned().map(agent_from_settings));
         let request = Value::Object(request);
         if let Some(field) = REFUSED.into_iter().find(|field| is_set(&request[field])) {
             return Err(Code::Unsupported.because(format!("{field}: this server does not support it")));
@@ -128,7 +138,8 @@ impl Launch {
         let (options, guards): (Options, Guards) = (read("", &request)?, read("", &request)?);
         options.validate()?;
         let (mut setup, settings) = Setup::new(vault, agent, options)?;
-        setup.unsupported.extend(REPORTED.into_iter().filter(|field| is_set(&request[field])).map(str::to_owned));
+        let is_given = |field: &&str| is_set(field.split('.').fold(&request, |value, part| &value[part]));
+        setup.unsupported.extend(REPORTED.into_iter().filter(is_given).map(str::to_owned));
         let progress = Progress {
             confirmation: guards.confirmation_policy,
             analyzer: guards.security_analyzer,

@@ -233,5 +233,10 @@ async fn what_cannot_be_honoured_is_refused_or_reported_by_name() -> Result<()> 
     let agent = json!({"llm": llm, "tools": [{"name": "browser_tool_set"}], "critic": {"kind": "PassCritic"}});
     let conversation = server.conversation_from(json!({"agent": agent})).await?;
     assert_has!(conversation.state().await?, {"unsupported": ["agent.tools.browser_tool_set", "agent.critic"]});
+    let settings = json!({"llm": llm, "verification": {"critic_enabled": true}});
+    let conversation =
+        server.conversation_from(json!({"agent_settings": settings, "observability_tags": ["a"]})).await?;
+    let reported = json!(["observability_tags", "agent_settings.verification.critic_enabled"]);
+    assert_eq!(conversation.state().await?["unsupported"], reported);
     Ok(())
 }

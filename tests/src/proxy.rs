@@ -4,6 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -21,7 +22,7 @@ pub async fn engine_socket() -> Result<PathBuf> {
 
 struct Refusal {
     path_part: String,
-    status: u16,
+    answer: (u16, String),
     left: usize,
 }
 
@@ -78,7 +79,13 @@ impl EngineProxy {
 
     /// Answers the next `times` requests whose first line holds `path_part`, in the engine's place.
     pub fn refuse(&self, path_part: &str, status: u16, times: usize) {
-        self.watch.lock().refusals.push(Refusal { path_part: path_part.to_owned(), status, left: times });
+        self.answer(path_part, status, json!({"message": "refused by the test's proxy"}), times);
+    }
+
+    /// The same, with a body of the test's own.
+    pub fn answer(&self, path_part: &str, status: u16, body: Value, times: usize) {
+        let answer = (status, body.to_string());
+        self.watch.lock().refusals.push(Refusal { path_part: path_part.to_owned(), answer, left: times });
     }
 
     /// How many of the refusals no request has met yet.
@@ -103,8 +110,8 @@ impl Drop for EngineProxy {
 }
 
 impl Watch {
-    /// The status to refuse a request with, if any. The client never pipelines, so a request always starts a read.
-    fn see(&mut self, chunk: &[u8]) -> Option<u16> {
+    /// The answer to give a request, if any. The client never pipelines, so a request always starts a read.
+    fn see(&mut self, chunk: &[u8]) -> Option<(u16, String)> {
         let chunk = String::from_utf8_lossy(chunk);
         if let Some((_, label)) = chunk.split_once(r#""lifeboat.instance":""#) {
             self.instance = label.split('"').next().map(str::to_owned);
@@ -112,7 +119,7 @@ impl Watch {
         let line = chunk.lines().next()?.strip_suffix(" HTTP/1.1")?;
         let refusal = self.refusals.iter_mut().find(|refusal| refusal.left > 0 && line.contains(&refusal.path_part))?;
         refusal.left -= 1;
-        Some(refusal.status)
+        Some(refusal.answer.clone())
     }
 }
 
@@ -125,19 +132,18 @@ async fn relay(mut client: UnixStream, engine: PathBuf, watch: Shared) -> std::i
             let length = from_client.read(&mut buffer).await?;
             if length == 0 {
                 to_engine.shutdown().await?;
-                return std::future::pending::<std::io::Result<u16>>().await;
+                return std::future::pending::<std::io::Result<(u16, String)>>().await;
             }
-            if let Some(status) = watch.lock().see(&buffer[..length]) {
-                return Ok(status);
+            if let Some(answer) = watch.lock().see(&buffer[..length]) {
+                return Ok(answer);
             }
             to_engine.write_all(&buffer[..length]).await?;
         }
     };
-    let status = tokio::select! {
-        status = requests => status?,
+    let (status, body) = tokio::select! {
+        answer = requests => answer?,
         copied = tokio::io::copy(&mut from_engine, &mut to_client) => return copied.map(drop),
     };
-    let body = r#"{"message":"refused by the test's proxy"}"#;
     let head = format!("HTTP/1.1 {status} Refused\r\nContent-Type: application/json\r\nConnection: close");
     to_client.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).await?;
     // Closing with the request's body unread would reset the connection before the answer is read.

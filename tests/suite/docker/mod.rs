@@ -5,6 +5,7 @@ mod builds;
 mod chaos;
 mod comeback;
 mod engine_faults;
+mod engine_setups;
 mod forks;
 mod harnesses;
 mod images;

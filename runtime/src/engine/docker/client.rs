@@ -6,7 +6,8 @@ use bollard::errors::Error as Fault;
 use lifeboat_protocol::{Code, Error, Result};
 use tokio::sync::OnceCell;
 
-const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
+use super::cli_config;
+
 /// For the first answer, so that creating a runtime on a hung engine fails soon.
 const GREETING: Duration = Duration::from_secs(10);
 /// For a single step. A loaded engine takes tens of seconds to start a container.
@@ -28,14 +29,7 @@ pub struct Api {
 
 impl Client {
     pub fn new(host: Option<String>) -> Result<Self> {
-        let host = host.filter(|host| !host.is_empty()).unwrap_or_else(|| DEFAULT_HOST.into());
-        let wants_tls = std::env::var_os("DOCKER_TLS_VERIFY").is_some_and(|value| !value.is_empty());
-        if !(host.starts_with("unix://") || (host.starts_with("tcp://") && !wants_tls)) {
-            return Err(Code::Unsupported.because(format!(
-                "DOCKER_HOST={host}: only unix:// and tcp:// without TLS are supported; forward the socket with `ssh -L`"
-            )));
-        }
-        Ok(Self { host, api: OnceCell::new() })
+        Ok(Self { host: cli_config::whole_host(host.as_deref())?, api: OnceCell::new() })
     }
 
     pub async fn api(&self) -> Result<&Api> {

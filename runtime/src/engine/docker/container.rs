@@ -33,6 +33,7 @@ const ENDING_POLL: Duration = Duration::from_millis(15);
 
 impl Core {
     pub(super) async fn create(self: &Arc<Self>, order: Order<'_>) -> Result<Created> {
+        self.check_limits(order.spec).await?;
         let (guest, (mut mounts, workspace_lost), cpus) = tokio::try_join!(
             self.guest_mount(order.runtime, order.image),
             self.runtime_mounts(&order),
@@ -92,16 +93,6 @@ impl Core {
                 other => return other.map(drop),
             }
         }
-    }
-
-    /// Docker refuses more CPUs than it has, though such a limit would simply never be reached.
-    async fn cpus_for(&self, wanted: Option<f64>) -> Result<Option<f64>> {
-        let Some(wanted) = wanted.filter(|cpus| *cpus > 1.0) else { return Ok(wanted) };
-        let count = self.cpus.get_or_try_init(async || {
-            let info = self.client.api().await?.quick.info().await.to("describe its machine")?;
-            Result::<_>::Ok(info.ncpu.map_or(f64::MAX, |count| count as f64))
-        });
-        Ok(Some(wanted.min(*count.await?)))
     }
 
     pub(super) async fn start(&self, container: &str) -> Result<()> {

@@ -10,7 +10,7 @@ use lifeboat_protocol::{Code, Result};
 use tokio::time::Instant;
 
 use super::{
-    Core,
+    Core, cli_config,
     client::{Answer, BULK, within},
     host_image,
     names::{IMAGES, Labels},
@@ -155,7 +155,7 @@ pub fn registry(image: &str) -> &str {
 /// What `docker login` stored, directly or in a helper. Without it a pull is anonymous.
 pub async fn credentials(registry: &str) -> Option<DockerCredentials> {
     let server = registry.to_owned();
-    let lookup = tokio::task::spawn_blocking(move || docker_credential::get_credential(&server));
+    let lookup = tokio::task::spawn_blocking(move || cli_config::login(&server));
     let known = DockerCredentials { serveraddress: Some(registry.into()), ..Default::default() };
     match tokio::time::timeout(CREDENTIALS_WAIT, lookup).await.ok()?.ok()? {
         Ok(DockerCredential::IdentityToken(token)) => Some(DockerCredentials { identitytoken: Some(token), ..known }),
@@ -163,11 +163,7 @@ pub async fn credentials(registry: &str) -> Option<DockerCredentials> {
             Some(DockerCredentials { username: Some(username), password: Some(password), ..known })
         }
         // A helper fails when it has nothing for this registry.
-        Err(
-            CredentialRetrievalError::NoCredentialConfigured
-            | CredentialRetrievalError::ConfigNotFound
-            | CredentialRetrievalError::HelperFailure { .. },
-        ) => None,
+        Err(CredentialRetrievalError::NoCredentialConfigured | CredentialRetrievalError::HelperFailure { .. }) => None,
         Err(fault) => {
             tracing::warn!("going on without Docker credentials for {registry}: {fault}");
             None

@@ -5,11 +5,13 @@
 
 mod build;
 mod cleanup;
+mod cli_config;
 mod client;
 mod container;
 mod flight;
 mod host_image;
 mod images;
+mod limits;
 mod names;
 mod snapshot;
 mod state;
@@ -47,7 +49,7 @@ struct Core {
     guest: Guest,
     /// This process has seen the guest's volume complete.
     guest_installed: tokio::sync::Mutex<bool>,
-    cpus: OnceCell<f64>,
+    machine: OnceCell<limits::Machine>,
     /// Containers that were made or started a moment ago.
     fresh: Mutex<HashMap<String, Instant>>,
     /// Whether an image has a path.
@@ -58,9 +60,9 @@ struct Core {
 }
 
 impl Docker {
-    /// Uses the engine that `DOCKER_HOST` names. It need not be up yet.
+    /// Uses the engine that `docker` itself would. It need not be up yet.
     pub fn new(options: Options) -> Result<Self> {
-        Self::at(std::env::var("DOCKER_HOST").ok(), options)
+        Self::at(cli_config::chosen_host()?, options)
     }
 
     pub fn at(host: Option<String>, options: Options) -> Result<Self> {
@@ -69,7 +71,7 @@ impl Docker {
             guest: Guest::load(options.guest_binary.as_deref())?,
             names: Names::new(options.instance),
             guest_installed: Default::default(),
-            cpus: Default::default(),
+            machine: Default::default(),
             fresh: Default::default(),
             probed: Default::default(),
             default_unavailable: Default::default(),
@@ -104,6 +106,10 @@ impl Engine for Docker {
         self.0.make_volumes(runtime, &layout.kept_paths, &labels).await?;
         layout.new_paths = self.0.missing_paths(runtime, &layout).await?;
         Ok(layout)
+    }
+
+    async fn vet(&self, order: Order<'_>) -> Result<()> {
+        self.0.check_limits(order.spec).await
     }
 
     async fn create(&self, order: Order<'_>) -> Result<Created> {

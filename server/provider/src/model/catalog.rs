@@ -160,8 +160,10 @@ impl<'a> Route<'a> {
         let base = Url::parse(base).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base = base.ok_or("llm.base_url: must be an http or https URL")?;
         let official = own_url.zip(base.host_str()).is_some_and(|(own, host)| own.split('/').nth(2) == Some(host));
-        // OpenAI's own reasoning models keep their reasoning between calls only on Responses.
-        let prefers_responses = provider == "openai" && official && is_openai_reasoner(&llm.family());
+        // OpenAI's reasoning models keep their reasoning only on Responses, and the newer take tools nowhere else.
+        let has_responses =
+            (provider == "openai" && official) || (provider == "azure" && !base.path().contains("/deployments/"));
+        let prefers_responses = has_responses && is_openai_reasoner(&llm.family());
         let wire = match (wire, llm.api_mode) {
             (Wire::Chat, ApiMode::Responses) => Wire::Responses,
             (Wire::Chat, ApiMode::Auto) if prefers_responses => Wire::Responses,
@@ -169,6 +171,11 @@ impl<'a> Route<'a> {
         };
         let headers = headers(llm, provider, wire)?;
         Ok(Self { provider, name, wire, official, headers, base, api_version: llm.api_version.as_deref() })
+    }
+
+    pub fn takes_top_k(&self) -> bool {
+        let is_openai = self.provider == "azure" || (self.provider == "openai" && self.official);
+        matches!(self.wire, Wire::Chat | Wire::Anthropic) && !is_openai
     }
 
     pub fn url(&self, stream: bool) -> String {

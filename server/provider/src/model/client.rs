@@ -1,6 +1,6 @@
 //! Makes the calls. Every failure leaves here classified, and with the caller's secrets masked.
 
-use std::{error::Error as _, sync::OnceLock, time::Duration};
+use std::{borrow::Cow, error::Error as _, sync::OnceLock, time::Duration};
 
 use futures::StreamExt;
 use genai::{
@@ -19,6 +19,7 @@ use super::{
     catalog::{Route, Wire},
     llm::Llm,
     message::{Delta, Message, Reply, Tool},
+    options, repair,
     reply::Draft,
     request,
 };
@@ -69,7 +70,7 @@ impl Client {
         let route = Route::of(llm).map_err(|why| Failure::new(FailureClass::BadRequest, &why))?;
         let genai = self.genai.get_or_init(connect).as_ref();
         let genai = genai.map_err(|why| Failure::new(FailureClass::BadRequest, why))?;
-        let call = Call { genai, llm, route, history, tools };
+        let mut call = Call { genai, llm, route, history: Cow::Borrowed(history), tools };
         let (mut retries, mut dropped_before) = (0, false);
         loop {
             let attempt = within(llm.timeout, "llm.timeout", call.attempt(&mut on_delta)).await.flatten();
@@ -79,6 +80,11 @@ impl Client {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
+            if let Some(repaired) = repair::without_the_cause(&call.history, &failure) {
+                tracing::warn!(model = llm.model, reason = failure.reason, "asking again without what was refused");
+                call.history = Cow::Owned(repaired);
+                continue;
+            }
             if dropped && !dropped_before {
                 dropped_before = true;
             } else if failure.class.passes() && failure.reset.is_none() && retries < llm.num_retries.unwrap_or(0) {
@@ -136,7 +142,7 @@ struct Call<'a> {
     genai: &'a genai::Client,
     llm: &'a Llm,
     route: Route<'a>,
-    history: &'a [Message],
+    history: Cow<'a, [Message]>,
     tools: &'a [Tool],
 }
 
@@ -167,8 +173,8 @@ impl Call<'_> {
         };
         (
             target,
-            request::build(self.llm, &self.route, self.history, self.tools),
-            request::options(self.llm, &self.route),
+            request::build(self.llm, &self.route, &self.history, self.tools),
+            options::build(self.llm, &self.route, self.tools),
         )
     }
 

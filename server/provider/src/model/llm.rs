@@ -151,9 +151,10 @@ impl Llm {
         };
         let fields = self.other.iter().filter(|(name, value)| is_set(name, value)).map(|(name, _)| name.clone());
         let overrides = self.capability_overrides.keys().filter(|name| *name != "supports_reasoning_effort");
-        let wire = Route::of(self).ok().map(|route| route.wire);
+        let route = Route::of(self).ok();
+        let wire = route.as_ref().map(|route| route.wire);
         let by_wire = [
-            ("top_k", self.top_k.is_some() && matches!(wire, Some(Wire::Gemini | Wire::Responses))),
+            ("top_k", self.top_k.is_some() && route.is_some_and(|route| !route.takes_top_k())),
             ("seed", self.seed.is_some() && matches!(wire, Some(Wire::Anthropic | Wire::Responses))),
         ];
         fields

@@ -1,20 +1,19 @@
 //! Turns a history into genai's request. Whatever a model once said, the result is one that its provider accepts.
 
 use genai::chat::{
-    self, Binary, CacheControl, ChatMessage, ChatOptions, ChatRequest, ChatRole, ContentPart, MessageContent,
-    ReasoningEffort, ToolResponse,
+    self, Binary, CacheControl, ChatMessage, ChatRequest, ChatRole, ContentPart, MessageContent, ToolResponse,
 };
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{
-    catalog::{Route, Wire, is_openai_reasoner},
+    catalog::{Route, Wire},
     llm::Llm,
     message::{Assistant, Content, Message, Tool, ToolCall},
     text_tools,
 };
 
-/// Anthropic refuses a smaller budget for thinking.
-const MIN_THINKING_TOKENS: u32 = 1024;
+/// Gemini's stand-in for the signature of a call that another model made.
+const UNSIGNED: &str = "skip_thought_signature_validator";
 /// The strictest provider's limit on a tool's name.
 const MAX_NAME_CHARS: usize = 64;
 /// Models that need their plain reasoning back in order to go on after a tool call.
@@ -25,6 +24,9 @@ pub(super) fn build(llm: &Llm, route: &Route, history: &[Message], tools: &[Tool
     let builder = Builder {
         llm,
         wire: route.wire,
+        wants_signatures: route.wire == Wire::Gemini
+            && family.starts_with("gemini-")
+            && !["gemini-1", "gemini-2"].iter().any(|older| family.starts_with(older)),
         reasoning_back: route.wire == Wire::Chat
             && !matches!(route.provider, "groq" | "cerebras")
             && WANT_REASONING_BACK.iter().any(|name| family.contains(name)),
@@ -65,19 +67,13 @@ pub(super) fn build(llm: &Llm, route: &Route, history: &[Message], tools: &[Tool
             messages[index].options = Some(CacheControl::Ephemeral.into());
         }
     }
-    let mut request = ChatRequest::new(messages);
-    if llm.native_tool_calling && !tools.is_empty() {
-        let declare = |tool: &Tool| {
-            chat::Tool::new(tool.name.clone()).with_description(&tool.description).with_schema(tool.parameters.clone())
-        };
-        request.tools = Some(tools.iter().map(declare).collect());
-    }
-    request
+    ChatRequest::new(messages)
 }
 
 struct Builder<'a> {
     llm: &'a Llm,
     wire: Wire,
+    wants_signatures: bool,
     reasoning_back: bool,
 }
 
@@ -117,6 +113,10 @@ impl Builder<'_> {
             Value::String(signature) => ContentPart::ThoughtSignature(signature.clone()),
             block => ContentPart::from_custom(block.clone(), None),
         });
+        let mut thoughts: Vec<_> = thoughts.collect();
+        if thoughts.is_empty() && self.wants_signatures && !said.tool_calls.is_empty() {
+            thoughts.push(ContentPart::ThoughtSignature(UNSIGNED.into()));
+        }
         parts.splice(place..place, thoughts);
         if self.reasoning_back && !said.reasoning.is_empty() {
             parts.push(ContentPart::ReasoningContent(said.reasoning.clone()));
@@ -167,99 +167,4 @@ fn text_part(text: &str) -> Option<ContentPart> {
 
 fn plain(name: &str) -> String {
     name.chars().take(MAX_NAME_CHARS).map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
-}
-
-pub(super) fn options(llm: &Llm, route: &Route) -> ChatOptions {
-    let family = llm.family();
-    let effort = effort(llm, route, &family);
-    let thinks = effort.as_ref().is_some_and(|effort| !matches!(effort, ReasoningEffort::Zero));
-    // These refuse a request that sets the temperature.
-    let samples = !(is_openai_reasoner(&family) || (thinks && family.contains("claude")));
-    let mut extra = Map::new();
-    let mut set = |key: &str, value: Value| _ = extra.insert(key.to_owned(), value);
-
-    if let Some(top_k) = llm.top_k.filter(|_| samples && matches!(route.wire, Wire::Chat | Wire::Anthropic)) {
-        set("top_k", json!(top_k as u64));
-    }
-    if llm.caching_prompt && family.contains("claude") {
-        let mark = |place: (&str, Value)| json!({"location": "message", place.0: place.1});
-        match route.provider {
-            "openrouter" => set("cache_control", json!({"type": "ephemeral"})),
-            "litellm_proxy" | "openhands" => {
-                set(
-                    "cache_control_injection_points",
-                    json!([mark(("role", json!("system"))), mark(("index", json!(-1)))]),
-                );
-            }
-            _ => {}
-        }
-    }
-    if route.wire == Wire::Responses && thinks {
-        let mut reasoning = json!({"effort": llm.reasoning_effort});
-        if let Some(summary) = &llm.reasoning_summary {
-            reasoning["summary"] = json!(summary);
-        }
-        set("reasoning", reasoning);
-        if llm.enable_encrypted_reasoning {
-            set("include", json!(["reasoning.encrypted_content"]));
-        }
-    }
-    extra.extend(llm.litellm_extra_body.clone());
-
-    let openai = matches!(route.wire, Wire::Chat | Wire::Responses);
-    let retains = route.provider == "openai"
-        && route.official
-        && (family.starts_with("gpt-5") || family.starts_with("gpt-4.1"))
-        && !(family.contains("mini") || family.contains("nano"))
-        && llm.prompt_cache_retention.as_deref() == Some("24h");
-    // Without some cache setting, genai switches off the automatic caching of newer OpenAI models.
-    let cache = if retains { CacheControl::Ephemeral24h } else { CacheControl::Ephemeral5m };
-    // Without some effort, genai takes one from the model's name, and would send `qwen3-max` as `qwen3`.
-    let no_effort = if openai { ReasoningEffort::Budget(0) } else { ReasoningEffort::Zero };
-    ChatOptions {
-        temperature: llm.temperature.filter(|_| samples),
-        top_p: llm.top_p.filter(|_| samples),
-        seed: llm.seed.filter(|_| route.wire != Wire::Responses),
-        max_tokens: llm.max_output_tokens,
-        reasoning_effort: Some(effort.unwrap_or(no_effort)),
-        cache_control: (openai && llm.caching_prompt).then_some(cache),
-        extra_body: (!extra.is_empty()).then_some(Value::Object(extra)),
-        capture_raw_body: Some(true),
-        capture_usage: Some(true),
-        capture_content: Some(!openai),
-        capture_tool_calls: Some(!openai),
-        capture_reasoning_content: Some(route.wire == Wire::Anthropic || (route.wire == Wire::Gemini && thinks)),
-        ..ChatOptions::default()
-    }
-}
-
-/// OpenHands asks every model for high effort by default, and those that do not reason would refuse it.
-fn effort(llm: &Llm, route: &Route, family: &str) -> Option<ReasoningEffort> {
-    let family = family.replace('.', "-");
-    let has = |names: &[&str]| names.iter().any(|name| family.contains(name));
-    let claude = has(&["claude"]) && (!has(&["claude-3"]) || has(&["claude-3-7"]));
-    let reasons = is_openai_reasoner(&family)
-        || has(&["gpt-oss", "gemini-2-5", "gemini-3"])
-        // Other gateways want Claude's thinking back in a field that genai cannot send.
-        || (claude && (route.wire == Wire::Anthropic || route.provider == "openrouter"));
-    if !llm.capability_overrides.get("supports_reasoning_effort").and_then(Value::as_bool).unwrap_or(reasons) {
-        return None;
-    }
-    let (effort, tokens) = match llm.reasoning_effort.as_deref()? {
-        "none" => return Some(ReasoningEffort::Zero),
-        "minimal" => (ReasoningEffort::Minimal, MIN_THINKING_TOKENS),
-        "low" => (ReasoningEffort::Low, MIN_THINKING_TOKENS),
-        "medium" => (ReasoningEffort::Medium, 8_000),
-        "xhigh" => (ReasoningEffort::XHigh, 24_000),
-        "max" => (ReasoningEffort::Max, 24_000),
-        _ => (ReasoningEffort::High, 24_000),
-    };
-    let takes_a_budget = has(&["-3-7", "-4-0", "-4-1", "-4-20", "-4-5"]) || family.ends_with("-4");
-    if route.wire != Wire::Anthropic || !takes_a_budget {
-        return Some(effort);
-    }
-    // Thinking counts against the limit on output, and the answer needs its share.
-    let limits = [llm.extended_thinking_budget, llm.max_output_tokens.map(|tokens| tokens / 2)];
-    let tokens = limits.into_iter().flatten().fold(tokens, u32::min);
-    (tokens >= MIN_THINKING_TOKENS).then_some(ReasoningEffort::Budget(tokens))
 }

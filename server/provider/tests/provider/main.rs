@@ -4,6 +4,7 @@
 mod classify;
 mod client;
 mod policy;
+mod rules;
 mod scripted;
 mod watch;
 mod wires;

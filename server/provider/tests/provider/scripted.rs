@@ -30,6 +30,7 @@ pub struct Request {
 
 pub struct Provider {
     pub llm: Llm,
+    pub tools: Vec<Tool>,
     pub streamed: String,
     requests: Arc<Mutex<Vec<Request>>>,
 }
@@ -46,17 +47,17 @@ impl Provider {
         llm["base_url"] = json!(format!("http://{}", listener.local_addr().unwrap()));
         llm["api_key"] = json!(KEY);
         tokio::spawn(axum::serve(listener, app).into_future());
-        Self { llm: serde_json::from_value(llm).unwrap(), streamed: String::new(), requests }
+        let parameters = json!({"type": "object", "properties": {"command": {"type": "string"}}});
+        let tools = vec![Tool { name: "run".into(), description: "Runs it.".into(), parameters }];
+        Self { llm: serde_json::from_value(llm).unwrap(), tools, streamed: String::new(), requests }
     }
 
     pub async fn ask(&mut self, history: &[Message]) -> Result<Reply, Failure> {
-        let parameters = json!({"type": "object", "properties": {"command": {"type": "string"}}});
-        let tools = [Tool { name: "run".into(), description: "Runs it.".into(), parameters }];
         let on_delta = |delta: Delta| match delta {
             Delta::Text(text) | Delta::Reasoning(text) => self.streamed.push_str(text),
             Delta::Restart => self.streamed.clear(),
         };
-        Client::new(TimeZone::UTC).complete(&self.llm, history, &tools, on_delta).await
+        Client::new(TimeZone::UTC).complete(&self.llm, history, &self.tools, on_delta).await
     }
 
     /// Asks, stores the reply, answers its calls and asks again. Gives the first reply and the second request.

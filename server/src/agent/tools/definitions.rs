@@ -127,9 +127,14 @@ pub fn is_built_in(name: &str) -> bool {
     BUILT_IN.iter().filter_map(built_in).any(|tool| tool.name == name)
 }
 
-/// As every provider takes it.
+/// As every provider takes it. Gemini's must start with a letter or `_`.
 pub fn plain_name(name: &str) -> String {
-    name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).take(NAME_CHARS).collect()
+    let lead = name.starts_with(|first: char| first.is_ascii_digit() || first == '-').then_some('_');
+    lead.into_iter()
+        .chain(name.chars())
+        .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })
+        .take(NAME_CHARS)
+        .collect()
 }
 
 fn has_summary(tool: &Tool) -> bool {

@@ -1,11 +1,13 @@
-//! URLs that the server calls because a caller said so: secrets' lookups and HTTP MCP servers.
+//! URLs that the server calls because a caller said so: secrets' lookups, HTTP MCP servers and models.
 //!
-//! Such a call comes from the server's own network, so only the server's key may ask for one. It follows no redirect,
-//! which would take its headers elsewhere, and no error repeats the URL, which may hold a token.
+//! Such a call comes from the server's own network, so only the server's key may ask for one, but for a model at an
+//! address that the settings allow. It follows no redirect, which would take its headers elsewhere, and no error
+//! repeats the URL, which may hold a token.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use lifeboat_protocol::{Code, Result};
+use lifeboat_provider::Llm;
 use reqwest::{
     Client, Url,
     header::{HeaderMap, HeaderName, HeaderValue},
@@ -29,6 +31,17 @@ pub enum Reach {
 impl Reach {
     pub fn of(caller: &Caller) -> Self {
         if caller.confined_to.is_none() { Self::Network } else { Self::Sandbox }
+    }
+}
+
+pub fn check_model(caller: &Caller, llm: &Llm) -> Result<()> {
+    match llm.custom_origin() {
+        Some(origin) if Reach::of(caller) == Reach::Sandbox && !caller.app.config.lets_runtimes_call(&origin) => {
+            Err(Code::Forbidden.because(format!(
+                "llm.base_url: a runtime's key may not make the server call {origin}; list it in `[runtimes] model_origins`"
+            )))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -5,6 +5,7 @@ use lifeboat_protocol::{
     agent::{Total, Totals},
     provider::Tool,
 };
+use lifeboat_provider::Llm;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -116,6 +117,8 @@ pub struct Launch {
     pub progress: Progress,
     pub secrets: Map<String, Value>,
     pub mcp_config: Map<String, Value>,
+    /// The agent's and its condenser's.
+    pub models: Vec<Llm>,
 }
 
 #[derive(Deserialize)]
@@ -147,7 +150,8 @@ impl Launch {
             ..Progress::default()
         };
         let secrets = settings.context.secrets.unwrap_or_default();
-        Ok(Some(Self { setup, progress, secrets, mcp_config: settings.mcp_config }))
+        let models = settings.condenser.map(|condenser| condenser.llm).into_iter().chain([settings.llm]).collect();
+        Ok(Some(Self { setup, progress, secrets, mcp_config: settings.mcp_config, models }))
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{
     dialect::v1::{self, ConversationInfo, Detail, SendMessage},
     http::{Caller, Json, Path, Query, Reply},
     mcp::{self, Servers},
-    remote::Reach,
+    remote::{self, Reach},
     secrets::{self, Changes},
 };
 
@@ -74,6 +74,7 @@ pub async fn create_conversation(
     let mut secrets = secrets.remove("secrets").and_then(|given| given.as_object().cloned()).unwrap_or_default();
     let (mut agent, mut servers) = (None, None);
     if let Some(launch) = Launch::parse(&app.vault, v1::unsealed(&caller, request.rest)?)? {
+        launch.models.iter().try_for_each(|llm| remote::check_model(&caller, llm))?;
         secrets = launch.secrets.into_iter().chain(secrets).collect();
         let config = Some(launch.mcp_config).filter(|config| !config.is_empty());
         servers = config.map(|config| Servers::parse("agent.mcp_config", &config.into(), reach)).transpose()?;

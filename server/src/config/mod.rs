@@ -3,7 +3,7 @@
 mod openhands;
 mod sources;
 
-use std::{os::unix::fs::DirBuilderExt, path::PathBuf, time::Duration};
+use std::{net::IpAddr, os::unix::fs::DirBuilderExt, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
 use lifeboat_runtime::{
@@ -60,6 +60,8 @@ pub struct Runtimes {
     pub idle_seconds: Option<f64>,
     /// Between looks for orphans and for what is past its retention.
     pub sweep_seconds: f64,
+    /// Where a runtime's key may have a model called, besides at the known providers. `*` is anywhere.
+    pub model_origins: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -124,7 +126,7 @@ impl Default for Config {
 impl Default for Runtimes {
     fn default() -> Self {
         // Docker's default bridge holds 1,023 containers.
-        Self { max: 1000, idle_seconds: None, sweep_seconds: 60.0 }
+        Self { max: 1000, idle_seconds: None, sweep_seconds: 60.0, model_origins: None }
     }
 }
 
@@ -145,6 +147,13 @@ impl Config {
         self.openhands.validate()?;
         ensure!(self.runtimes.max > 0, "[runtimes] max must be at least 1");
         ensure!(self.pool.size <= self.runtimes.max, "[pool] size must be at most [runtimes] max");
+        for entry in self.runtimes.model_origins.iter().flatten() {
+            let sound = entry == "*" || origin(entry).is_some();
+            ensure!(
+                sound,
+                "[runtimes] model_origins: `{entry}` is not `*` or an address such as https://llm.example.com"
+            );
+        }
         ensure!((0.0..=3600.0).contains(&self.drain_seconds), "drain_seconds must be from 0 to 3600");
         ensure!(!self.image.trim().is_empty(), "image is empty");
         for (key, value, most) in [
@@ -171,6 +180,15 @@ impl Config {
         Ok(())
     }
 
+    /// Unless origins are listed, any will do on a server that only its own machine reaches: the caller could go there too.
+    pub fn lets_runtimes_call(&self, model_origin: &str) -> bool {
+        let loopback = self.host == "localhost" || self.host.parse().is_ok_and(|host: IpAddr| host.is_loopback());
+        match &self.runtimes.model_origins {
+            Some(listed) => listed.iter().any(|entry| entry == "*" || origin(entry).as_deref() == Some(model_origin)),
+            None => loopback && self.public_url.is_none(),
+        }
+    }
+
     /// For uploads that wait on disk. It is emptied at each start.
     pub fn spool_dir(&self) -> PathBuf {
         self.data_dir.join("spool")
@@ -181,4 +199,9 @@ impl Config {
         let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.data_dir);
         made.with_context(|| format!("cannot make the data directory {}", self.data_dir.display()))
     }
+}
+
+fn origin(url: &str) -> Option<String> {
+    let url = reqwest::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+    Some(url.origin().ascii_serialization())
 }

@@ -36,8 +36,12 @@ const OLDER_VARIABLES: &[(&str, &str)] = &[
 ];
 const OLDER_REPLAY_KEY: &str = "retry_on_unrecoverable_runtime_error";
 /// Keys that hold a list, which one string can give with commas between its items.
-const LIST_KEYS: &[&str] =
-    &["provider_recovery.quiet_windows", "kubernetes.node_selector", "kubernetes.image_pull_secrets"];
+const LIST_KEYS: &[&str] = &[
+    "provider_recovery.quiet_windows",
+    "kubernetes.node_selector",
+    "kubernetes.image_pull_secrets",
+    "runtimes.model_origins",
+];
 /// Keys that hold one of a few words, in any letter case.
 const WORD_KEYS: &[&str] = &["engine", "recovery.replay"];
 

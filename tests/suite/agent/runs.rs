@@ -240,3 +240,28 @@ async fn what_cannot_be_honoured_is_refused_or_reported_by_name() -> Result<()> 
     assert_eq!(conversation.state().await?["unsupported"], reported);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_runtimes_key_has_models_called_only_where_the_settings_allow() -> Result<()> {
+    let (listed, other) = (Model::start([]).await?, Model::start([]).await?);
+    let mut server = TestServer::start().await?;
+    let key = text(&server.runtime(json!({})).await?.runtime().await?, "key").to_owned();
+    other.conversation(&server.with_key(&key), json!({})).await?;
+
+    server.restart_with(|settings| settings.env("LIFEBOAT_PUBLIC_URL", "https://lifeboat.invalid")).await?;
+    let agent = |llm| json!({"agent": {"llm": llm}});
+    let refusal = server.with_key(&key).post("/api/conversations", agent(listed.llm(KEY))).await?;
+    assert_contains!(refusal.problem(403, "forbidden")?, "model_origins");
+
+    let allowed = text(&listed.llm(KEY), "base_url").to_owned();
+    server.restart_with(|settings| settings.env("LIFEBOAT_RUNTIMES_MODEL_ORIGINS", allowed)).await?;
+    let confined = server.with_key(&key);
+    let conversation = listed.conversation(&confined, json!({})).await?;
+    let condensing = json!({"agent": {"llm": listed.llm(KEY), "condenser": {"llm": other.llm(KEY)}}});
+    confined.post("/api/conversations", condensing).await?.problem(403, "forbidden")?;
+    let (switch, llm) = (format!("{}/switch_llm", conversation.path), json!({"llm": other.llm(KEY)}));
+    confined.post(&switch, llm.clone()).await?.problem(403, "forbidden")?;
+    // Without a message, nothing is called.
+    confined.post("/api/conversations", agent(json!({"model": "claude-sonnet-4-5"}))).await?.expect(201)?;
+    server.post(&switch, llm).await?.ok().map(drop)
+}

@@ -173,6 +173,12 @@ impl<'a> Route<'a> {
         Ok(Self { provider, name, wire, official, headers, base, api_version: llm.api_version.as_deref() })
     }
 
+    /// The scheme, host and port, unless they are some provider's own.
+    pub fn custom_origin(&self) -> Option<String> {
+        let mut own_urls = PROVIDERS.iter().filter_map(|(.., url)| Url::parse((*url)?).ok());
+        (!own_urls.any(|own| own.origin() == self.base.origin())).then(|| self.base.origin().ascii_serialization())
+    }
+
     pub fn takes_top_k(&self) -> bool {
         let is_openai = self.provider == "azure" || (self.provider == "openai" && self.official);
         matches!(self.wire, Wire::Chat | Wire::Anthropic) && !is_openai

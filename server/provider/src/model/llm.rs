@@ -143,6 +143,11 @@ impl Llm {
         Route::of(self).map(drop)
     }
 
+    /// Where calls go, as `scheme://host:port`, if that is not a known provider's public address.
+    pub fn custom_origin(&self) -> Option<String> {
+        Route::of(self).ok()?.custom_origin()
+    }
+
     /// The fields that are set, and that a call would not honour.
     pub fn unsupported(&self) -> Vec<String> {
         let is_set = |name: &str, value: &Value| match value {

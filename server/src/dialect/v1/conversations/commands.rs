@@ -6,9 +6,10 @@ use serde_json::{Map, Value, json};
 
 use super::{agent_of, unsealed};
 use crate::{
-    agent::{Confirmation, SecurityAnalyzer},
+    agent::{Confirmation, SecurityAnalyzer, read},
     dialect::v1::{settings, success},
     http::{Caller, Json, Path, Reply},
+    remote,
 };
 
 type Id = Path<ConversationId>;
@@ -76,7 +77,9 @@ pub struct Model {
 }
 
 pub async fn switch_llm(caller: Caller, Path(id): Id, Json(request): Json<Model>) -> Answer {
-    agent_of(&caller, id).await?.switch_llm(unsealed(&caller, request.llm)?).await?;
+    let (agent, llm) = (agent_of(&caller, id).await?, unsealed(&caller, request.llm)?);
+    remote::check_model(&caller, &read("llm", &llm.clone().into())?)?;
+    agent.switch_llm(llm).await?;
     Ok(success())
 }
 

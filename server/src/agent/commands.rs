@@ -139,6 +139,7 @@ impl Agent {
         }
         change.set_status(Paused)?;
         change.log(EventBody::Pause)?;
+        change.progress().pausing = before == Running;
         if before == Running { self.commit_and_rouse(change).await } else { change.commit().await }
     }
 
@@ -272,7 +273,7 @@ impl Agent {
 fn start(change: &mut Change) -> Result<()> {
     let run = Tally { began_after: change.last_seq(), ..Tally::default() };
     let progress = change.progress();
-    (progress.run, progress.retry_now) = (run, progress.wait.is_some());
+    (progress.run, progress.retry_now, progress.pausing) = (run, progress.wait.is_some(), false);
     change.set_status(Running)
 }
 

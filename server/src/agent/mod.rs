@@ -56,6 +56,24 @@ pub async fn resume_runs(app: &Arc<App>) -> Result<()> {
     for id in app.store.conversations(&running).await? {
         Agent::of(app, app.conversations.get(id).await?)?.rouse();
     }
+    // There may be many, and few have anything left to do, so the start does not wait for them.
+    let app = app.clone();
+    tokio::spawn(async move {
+        if let Err(error) = settle_paused_runs(&app).await {
+            tracing::warn!(%error, "a paused run's open call will get its result only when the run goes on");
+        }
+    });
+    Ok(())
+}
+
+async fn settle_paused_runs(app: &Arc<App>) -> Result<()> {
+    let paused = ConversationQuery { status: Some(ExecutionStatus::Paused), ..ConversationQuery::default() };
+    for id in app.store.conversations(&paused).await? {
+        let Some(conversation) = app.conversations.find(id).await? else { continue };
+        if conversation.snapshot().state.agent.as_ref().is_some_and(Progress::is_stopping) {
+            Agent::of(app, conversation)?.rouse();
+        }
+    }
     Ok(())
 }
 

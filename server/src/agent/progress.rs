@@ -25,6 +25,8 @@ pub struct Progress {
     pub retry_now: bool,
     /// A person has interrupted, and the calls that were under way have no results yet.
     pub interrupted: bool,
+    /// A person has paused, and a call may still be under way.
+    pub pausing: bool,
 }
 
 /// What the current run has used up.
@@ -81,6 +83,11 @@ pub enum SecurityAnalyzer {
 }
 
 impl Progress {
+    /// A run that has been stopped still has a call to see to.
+    pub fn is_stopping(&self) -> bool {
+        self.interrupted || self.pausing
+    }
+
     /// Whether a call that the model rated so must wait for a person. A rating counts only with an analyzer.
     pub fn holds(&self, rating: Option<Risk>) -> bool {
         match self.confirmation {

@@ -75,7 +75,7 @@ async fn steps(agent: Agent) {
     let reader = Reader::new(&agent.conversation);
     let mut run = Run { agent: agent.clone(), reader, consultant: Consultant::default(), opened: None, overflow: None };
     let mut store_failures = 0;
-    while !agent.conversation.control.retire(|| agent.is_running() || agent.progress().interrupted) {
+    while !agent.conversation.control.retire(|| agent.is_running() || agent.progress().is_stopping()) {
         let step = AssertUnwindSafe(run.step()).catch_unwind().await;
         let Err(error) = step.unwrap_or_else(|_| Err(Code::Internal.because("the agent's task panicked"))) else {
             store_failures = 0;
@@ -101,6 +101,9 @@ impl Run {
         self.reader.catch_up(snapshot.last_seq).await?;
         if progress.interrupted {
             return self.abort().await;
+        }
+        if progress.pausing {
+            return self.settle(setup).await;
         }
         if snapshot.state.execution_status != ExecutionStatus::Running {
             return Ok(());
@@ -225,6 +228,19 @@ impl Run {
         change.commit().await
     }
 
+    /// After a pause, sees the call through that an earlier server began, and begins none.
+    async fn settle(&mut self, setup: &Arc<Setup>) -> Result<()> {
+        if let Some(call) = self.reader.history.pending.front().cloned()
+            && tools::has_begun(&self.agent, call.place).await?
+        {
+            let settings = self.settings(setup)?;
+            return self.call(&settings, call).await;
+        }
+        let mut change = self.agent.conversation.begin().await?;
+        change.progress().pausing = false;
+        change.commit().await
+    }
+
     /// Gives every open call its result, after an interrupt.
     async fn abort(&mut self) -> Result<()> {
         let mut results = Vec::new();
@@ -255,7 +271,8 @@ impl Run {
         let mut change = self.agent.conversation.begin().await?;
         // If the log cannot be read, the error may be logged twice.
         let _ = self.reader.catch_up(change.last_seq()).await;
-        change.progress().interrupted = false;
+        let progress = change.progress();
+        (progress.interrupted, progress.pausing) = (false, false);
         change.fail(error, self.reader.history.latest_error)?;
         change.commit().await
     }

@@ -265,3 +265,25 @@ async fn a_runtimes_key_has_models_called_only_where_the_settings_allow() -> Res
     confined.post("/api/conversations", agent(json!({"model": "claude-sonnet-4-5"}))).await?.expect(201)?;
     server.post(&switch, llm).await?.ok().map(drop)
 }
+
+#[tokio::test]
+async fn the_call_under_way_at_a_pause_gets_its_result_across_a_restart() -> Result<()> {
+    let mut server = TestServer::start().await?;
+    let slow = "echo one >> log; until [ -e go ]; do sleep 0.05; done; echo released";
+    let both = [("terminal", json!({"command": slow})), ("terminal", json!({"command": "echo two >> log"}))];
+    let model = Model::start([calls(&both)]).await?;
+    let conversation = model.conversation(&server, json!({})).await?;
+    conversation.tell("Go.").await?;
+    conversation.file_appears("log").await?;
+    conversation.command("pause", json!({})).await?;
+    server.restart().await?;
+    conversation.upload("go", "").await?;
+
+    assert_contains!(conversation.until_logged("tool_result").await?.to_string(), "released");
+    assert_has!(conversation.state().await?, {"execution_status": "paused"});
+    assert_eq!(conversation.sh("cat log").await?, "one");
+    conversation.command("run", json!({})).await?;
+    conversation.ends("finished").await?;
+    assert_eq!(conversation.sh("cat log").await?, "one\ntwo");
+    Ok(())
+}

@@ -11,7 +11,7 @@ use lifeboat_provider::Content;
 pub use self::{
     arguments::{Invocation, essence, parse, rating, resolve, summary},
     definitions::{for_model, is_built_in, of_mcp_server, offer, plain_name},
-    workbench::{Workbench, cancel},
+    workbench::{Workbench, cancel, has_begun},
 };
 
 pub fn text_of(content: &[Content]) -> String {

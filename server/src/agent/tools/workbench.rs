@@ -4,7 +4,7 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use lifeboat_protocol::{
-    Action, ActionId, Observation, Result, Status,
+    Action, ActionId, Code, Observation, Result, Status,
     action::{Glob, Grep, Mcp},
     agent::{Answer, Place, ToolKind, ToolOutcome},
     limits::MAX_OUTPUT_BYTES,
@@ -199,6 +199,15 @@ fn within(folder: &str, path: &str) -> String {
 fn file_of(line: &str) -> Option<&str> {
     let numbered = |rest: &str| rest.split_once(':').is_some_and(|(number, _)| number.parse::<u64>().is_ok());
     line.match_indices(':').find(|(at, _)| numbered(&line[at + 1..])).map(|(at, _)| &line[..at])
+}
+
+/// Whether the action that does a call's work has been accepted.
+pub async fn has_begun(agent: &Agent, place: Place) -> Result<bool> {
+    let (conversation, id) = (&agent.conversation, ActionId(origin(agent, place, MAIN).key));
+    match actions::find(&agent.app, conversation.runtime_id, Some(conversation.id), id).await {
+        Err(error) if error.code == Code::NotFound => Ok(false),
+        found => found.map(|_| true),
+    }
 }
 
 /// Stops what is under way of an interrupted call, and says how far it got.

@@ -86,3 +86,21 @@ async fn a_key_counts_only_within_one_callers_scope() -> Result<()> {
     assert_ne!(ids[0], ids[1]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_conversation_comes_with_its_secrets_or_not_at_all_and_a_repeat_undoes_nothing() -> Result<()> {
+    let mut server = TestServer::start().await?;
+    let too_many = Value::from_iter((0..300).map(|number| (format!("S{number}"), "value")));
+    post(&server, "/api/conversations", "big", json!({"secrets": too_many})).await?.problem(422, "invalid_request")?;
+    assert!(server.items("/api/conversations").await?.is_empty());
+
+    let request = json!({"secrets": {"KEPT": "kept-value", "ROTATED": "first"}});
+    let created = post(&server, "/api/conversations", "once", request.clone()).await?.expect(201)?;
+    let path = format!("/api/conversations/{}", text(&created, "id"));
+    server.restart().await?;
+    server.post(&format!("{path}/secrets"), json!({"secrets": {"ROTATED": "the-second"}})).await?.ok()?;
+    post(&server, "/api/conversations", "once", request).await?.expect(201)?;
+    let look = json!({"kind": "run", "command": "echo ${#KEPT} ${#ROTATED}"});
+    assert_has!(server.post(&format!("{path}/actions"), look).await?.ok()?, {"output": "10 10\n"});
+    Ok(())
+}

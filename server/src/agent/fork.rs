@@ -88,9 +88,7 @@ impl Agent {
         }
         change.log(EventBody::Status { execution_status: ExecutionStatus::Idle })?;
         let servers = mcp::servers(app, target.runtime.id(), target.scope()).await?;
-        let copy = Target { conversation: Some(app.conversations.insert(change).await?), ..target.clone() };
-        mcp::register(app, &copy, &servers).await?;
-        secrets::copy(app, &target, &copy).await?;
-        app.conversations.get(id).await
+        change.also(mcp::document(app, id.0, &servers)?);
+        secrets::Initial::copy_of(app, &target).insert(app, &target.runtime, change).await
     }
 }

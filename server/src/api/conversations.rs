@@ -13,12 +13,11 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::page::{Page, PageQuery};
 use crate::{
-    actions::Target,
     agent::{Agent, Launch, Letter},
     conversation::{self, NewConversation, Placement},
     dialect::v1::{self, ConversationInfo, Detail, SendMessage},
     http::{Caller, Json, Path, Query, Reply},
-    mcp::{self, Servers},
+    mcp::Servers,
     remote::{self, Reach},
     secrets::{self, Changes},
 };
@@ -80,7 +79,7 @@ pub async fn create_conversation(
         servers = config.map(|config| Servers::parse("agent.mcp_config", &config.into(), reach)).transpose()?;
         agent = Some((launch.setup, launch.progress));
     }
-    let secrets = Changes::parse(&secrets, reach)?;
+    let secrets = secrets::Initial::new(&app.vault, Changes::parse(&secrets, reach)?)?;
     let opening = request.initial_message.map(SendMessage::into_letter).transpose()?;
     if opening.is_some() && agent.is_none() {
         return Err(Code::InvalidRequest.because("initial_message: there is no `agent` to read it").into());
@@ -99,17 +98,9 @@ pub async fn create_conversation(
         (None, None) => Placement::Join(caller.addressed_runtime().await?),
     };
     let (id, tags) = (request.conversation_id, request.tags.unwrap_or_default());
-    let new = NewConversation { id, placement, workspace, tags, origin, agent };
+    let new = NewConversation { id, placement, workspace, tags, origin, agent, secrets, servers };
     let (conversation, created) = conversation::create(&caller.app, new).await?;
     caller.may_reach(conversation.runtime_id)?;
-    // A repeat finishes what the first request left undone. Once something is logged, that was all done.
-    if created && conversation.snapshot().last_seq == 0 {
-        let target = Target::conversation(app, conversation.clone())?;
-        secrets::set(app, &target, secrets).await?;
-        if let Some(servers) = servers {
-            mcp::register_first(app, &target, &servers).await?;
-        }
-    }
     if let Some(letter) = opening.filter(|_| created) {
         Agent::of(app, conversation.clone())?.send(Letter { run: true, only_as_first: true, ..letter }).await?;
     }

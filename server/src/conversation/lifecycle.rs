@@ -16,7 +16,9 @@ use super::{Conversation, State, now};
 use crate::{
     agent::{Progress, Setup},
     app::App,
-    idempotency, runtimes,
+    idempotency,
+    mcp::{self, Servers},
+    runtimes, secrets,
 };
 
 /// Each of `workspace` and `tags`. They are part of the state, which an agent stores at every step.
@@ -32,6 +34,8 @@ pub struct NewConversation {
     pub tags: Map<String, Value>,
     pub origin: Option<Origin>,
     pub agent: Option<(Setup, Progress)>,
+    pub secrets: secrets::Initial,
+    pub servers: Option<Servers>,
 }
 
 pub enum Placement {
@@ -42,7 +46,7 @@ pub enum Placement {
 
 /// Also says whether this request, or an earlier one with its idempotency key, is what created the conversation.
 pub async fn create(app: &Arc<App>, new: NewConversation) -> Result<(Arc<Conversation>, bool)> {
-    let NewConversation { id, placement, mut workspace, tags, origin, agent } = new;
+    let NewConversation { id, placement, mut workspace, tags, origin, agent, secrets, servers } = new;
     check_labels(None, Some(&tags))?;
     check_workspace(&mut workspace)?;
     let id = id.or(origin.map(|origin| origin.key.into())).unwrap_or_else(|| Uuid::now_v7().into());
@@ -87,7 +91,10 @@ pub async fn create(app: &Arc<App>, new: NewConversation) -> Result<(Arc<Convers
             agent,
         })?;
         setup.map_or(Ok(()), |setup| draft.set_setup(setup))?;
-        Ok((app.conversations.insert(draft).await?, true))
+        if let Some(servers) = servers {
+            draft.also(mcp::document(&app, id.0, &servers)?);
+        }
+        Ok((secrets.insert(&app, &runtime, draft).await?, true))
     })
     .await
 }

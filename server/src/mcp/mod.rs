@@ -35,9 +35,14 @@ pub async fn register(app: &App, target: &Target, servers: &Servers) -> Result<(
     let owner = target.owner();
     // Servers that another key sealed can still be replaced.
     let before = stored(app, owner).await.unwrap_or_default();
-    target.commit(app, Write::document(DOCUMENT, owner, Some(owner), &app.vault.seal_json(servers)?)?).await?;
+    target.commit(app, document(app, owner, servers)?).await?;
     app.mcp.close(target.runtime.id(), target.scope(), |name| before.0.get(name) != servers.0.get(name));
     Ok(())
+}
+
+/// The write that makes these the servers of a runtime or a conversation.
+pub fn document(app: &App, owner: Uuid, servers: &Servers) -> Result<Write> {
+    Write::document(DOCUMENT, owner, Some(owner), &app.vault.seal_json(servers)?)
 }
 
 /// For a creating request, whose repeat must finish what the first left undone, and undo nothing.

@@ -13,6 +13,7 @@ use std::{
 };
 
 use lifeboat_protocol::{Code, Result, RuntimeId, Scope, limits::MAP_ENTRIES, message};
+use lifeboat_runtime::Runtime;
 use lifeboat_store::{Store, Write};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,7 @@ pub use self::{lookup::prepare, mask::Masker, request::Changes};
 use crate::{
     actions::Target,
     app::App,
+    conversation::{Change, Conversation},
     idempotency::Turns,
     remote::Remote,
     vault::{Sealed, Vault},
@@ -175,39 +177,57 @@ impl Secrets {
 }
 
 /// Sets, replaces and removes secrets of the target's scope: all of them, or on an error none.
-pub async fn set(app: &Arc<App>, target: &Target, Changes(changes): Changes) -> Result<()> {
-    if changes.is_empty() {
+pub async fn set(app: &Arc<App>, target: &Target, changes: Changes) -> Result<()> {
+    if changes.0.is_empty() {
         return Ok(());
     }
     let (shared, target) = (app.clone(), target.clone());
-    app.detached(async move {
-        let apply = |entries: &mut Entries| {
-            for (name, secret) in changes {
-                match secret {
-                    Some(secret) => entries.insert(name, Entry::seal(&shared.vault, secret)?),
-                    None => entries.remove(&name),
-                };
-            }
-            let bytes: usize = entries.values().filter_map(Entry::value).map(String::len).sum();
-            if entries.len() > MAP_ENTRIES || bytes > SCOPE_BYTES {
-                let rule = format!("secrets: there may be {MAP_ENTRIES} at most, of {SCOPE_BYTES} bytes together");
-                return Err(Code::InvalidRequest.because(rule));
-            }
-            Ok(())
-        };
-        change(&shared, &target, apply).await
-    })
-    .await
+    app.detached(async move { change(&shared, &target, |entries| changes.apply(&shared.vault, entries)).await }).await
 }
 
-/// Gives a fork its source's own secrets. Must not be cancelled.
-pub async fn copy(app: &App, source: &Target, fork: &Target) -> Result<()> {
-    let own = app.secrets.own(source.runtime.id(), source.scope());
-    change(app, fork, |entries| {
-        *entries = own;
+impl Changes {
+    fn apply(self, vault: &Vault, entries: &mut Entries) -> Result<()> {
+        for (name, secret) in self.0 {
+            match secret {
+                Some(secret) => entries.insert(name, Entry::seal(vault, secret)?),
+                None => entries.remove(&name),
+            };
+        }
+        let bytes: usize = entries.values().filter_map(Entry::value).map(String::len).sum();
+        if entries.len() > MAP_ENTRIES || bytes > SCOPE_BYTES {
+            let rule = format!("secrets: there may be {MAP_ENTRIES} at most, of {SCOPE_BYTES} bytes together");
+            return Err(Code::InvalidRequest.because(rule));
+        }
         Ok(())
-    })
-    .await
+    }
+}
+
+/// The secrets that a conversation starts with. They are stored in its first commit, so it never exists without them.
+pub struct Initial(Entries);
+
+impl Initial {
+    pub fn new(vault: &Vault, changes: Changes) -> Result<Self> {
+        let mut entries = Entries::new();
+        changes.apply(vault, &mut entries).map(|()| Self(entries))
+    }
+
+    /// For a fork: its source's own.
+    pub fn copy_of(app: &App, source: &Target) -> Self {
+        Self(app.secrets.own(source.runtime.id(), source.scope()))
+    }
+
+    /// Commits the conversation's `draft` with them. Must not be cancelled.
+    pub async fn insert(self, app: &App, runtime: &Runtime, mut draft: Change) -> Result<Arc<Conversation>> {
+        let (Self(entries), id) = (self, draft.state.id);
+        if entries.is_empty() {
+            return app.conversations.insert(draft).await;
+        }
+        let _turn = app.secrets.writers.take(id.0).await;
+        draft.also(document(runtime.id(), Some(id), &entries)?);
+        let conversation = app.conversations.insert(draft).await?;
+        publish(app, runtime, Some(id), entries);
+        Ok(conversation)
+    }
 }
 
 /// Must not be cancelled.
@@ -216,10 +236,19 @@ async fn change(app: &App, target: &Target, apply: impl FnOnce(&mut Entries) -> 
     let _turn = app.secrets.writers.take(owner).await;
     let mut entries = app.secrets.own(runtime, scope);
     apply(&mut entries)?;
-    let secrets = entries.iter().map(|(name, entry)| (name.clone(), entry.sealed.clone())).collect();
-    target.commit(app, Write::document(DOCUMENT, owner, Some(owner), &Document { runtime, scope, secrets })?).await?;
-    let exported = values(&entries);
-    app.secrets.replace(runtime, scope, entries);
-    target.runtime.set_secrets(scope, exported);
+    target.commit(app, document(runtime, scope, &entries)?).await?;
+    publish(app, &target.runtime, scope, entries);
     Ok(())
+}
+
+fn document(runtime: RuntimeId, scope: Scope, entries: &Entries) -> Result<Write> {
+    let owner = scope.map_or(runtime.0, |conversation| conversation.0);
+    let secrets = entries.iter().map(|(name, entry)| (name.clone(), entry.sealed.clone())).collect();
+    Write::document(DOCUMENT, owner, Some(owner), &Document { runtime, scope, secrets })
+}
+
+fn publish(app: &App, runtime: &Runtime, scope: Scope, entries: Entries) {
+    let exported = values(&entries);
+    app.secrets.replace(runtime.id(), scope, entries);
+    runtime.set_secrets(scope, exported);
 }

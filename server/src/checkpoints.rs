@@ -37,6 +37,16 @@ impl Checkpoints {
     pub fn knows(&self, id: CheckpointId) -> bool {
         self.0.lock().contains_key(&id)
     }
+
+    fn reserve(&self, id: CheckpointId, most: usize) -> Result<()> {
+        let mut known = self.0.lock();
+        if known.len() >= most {
+            let detail = format!("there may be {most} checkpoints; delete one, or raise `[runtimes] max_checkpoints`");
+            return Err(Code::AtCapacity.because(detail));
+        }
+        known.insert(id, None);
+        Ok(())
+    }
 }
 
 pub async fn take(app: &Arc<App>, runtime: Runtime, origin: Option<Origin>) -> Result<Checkpoint> {
@@ -48,7 +58,7 @@ pub async fn take(app: &Arc<App>, runtime: Runtime, origin: Option<Origin>) -> R
         if let Ok(first) = app.checkpoints.get(id) {
             return Ok(first);
         }
-        app.checkpoints.0.lock().insert(id, None);
+        app.checkpoints.reserve(id, app.config.runtimes.max_checkpoints)?;
         let taken = async {
             let checkpoint = runtime.checkpoint(id).await?;
             app.store.commit(vec![Write::document(KIND, id, None, &checkpoint)?]).await?;

@@ -64,3 +64,13 @@ async fn deleting_a_runtime_answers_those_who_wait_on_it() -> Result<()> {
     assert_has!(sandbox.outcome(&location).await?, {"status": "interrupted"});
     server.get(&sandbox.runtime_path()).await?.problem(404, "not_found").map(drop)
 }
+
+#[tokio::test]
+async fn checkpoints_past_their_limit_are_refused_until_one_is_deleted() -> Result<()> {
+    let server = TestServer::builder().engine("local").env("LIFEBOAT_RUNTIMES_MAX_CHECKPOINTS", 1).start().await?;
+    let path = format!("{}/checkpoints", server.runtime(json!({})).await?.path);
+    let first = server.post(&path, json!({})).await?.expect(201)?;
+    assert!(server.post(&path, json!({})).await?.problem(429, "at_capacity")?.contains("max_checkpoints"));
+    server.delete(&format!("/api/checkpoints/{}", lifeboat_tests::text(&first, "id"))).await?.ok()?;
+    server.post(&path, json!({})).await?.expect(201).map(drop)
+}

@@ -56,6 +56,7 @@ pub enum EngineKind {
 #[serde(default, deny_unknown_fields)]
 pub struct Runtimes {
     pub max: usize,
+    pub max_checkpoints: usize,
     /// For a runtime with no `idle_seconds` of its own.
     pub idle_seconds: Option<f64>,
     /// Between looks for orphans and for what is past its retention.
@@ -126,7 +127,7 @@ impl Default for Config {
 impl Default for Runtimes {
     fn default() -> Self {
         // Docker's default bridge holds 1,023 containers.
-        Self { max: 1000, idle_seconds: None, sweep_seconds: 60.0, model_origins: None }
+        Self { max: 1000, max_checkpoints: 1000, idle_seconds: None, sweep_seconds: 60.0, model_origins: None }
     }
 }
 

@@ -117,3 +117,18 @@ async fn a_v1_session_gets_one_docker_container_told_apart_by_its_key() -> Resul
     server.get("/sessions/task").await?.expect(404)?;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_session_on_docker_honours_or_names_its_pods_settings() -> Result<()> {
+    let proxy = lifeboat_tests::EngineProxy::start().await?;
+    proxy.refuse("fromImage=", 404, 1);
+    let server = TestServer::docker().env("DOCKER_HOST", proxy.host()).start().await?;
+    let absent = server.post("/start", json!({"image": "lifeboat-test/absent", "image_pull_policy": "Never"})).await?;
+    assert!(text(&absent.expect(422)?, "detail").contains("image_pull_policy"));
+    let request =
+        json!({"image": docker::BUSYBOX, "run_as_user": 10001, "fs_group": 10001, "image_pull_policy": "Always"});
+    let started = server.post("/start", request).await?.ok()?;
+    assert_eq!(started["unsupported"], json!(["run_as_user", "fs_group", "image_pull_policy"]));
+    assert_eq!(proxy.refusals_left(), 1, "nothing was pulled");
+    Ok(())
+}

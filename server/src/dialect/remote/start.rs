@@ -37,6 +37,9 @@ pub struct Request {
     session_id: Option<String>,
     resource_factor: Option<f64>,
     runtime_class: Option<String>,
+    run_as_user: Option<Value>,
+    fs_group: Option<Value>,
+    image_pull_policy: Option<String>,
 }
 
 /// A user other than root.
@@ -46,6 +49,23 @@ struct Account {
 }
 
 impl Request {
+    /// Only Docker can say whether it has an image.
+    fn forbids_pull(&self, config: &Config) -> bool {
+        let never = self.image_pull_policy.as_ref().is_some_and(|policy| policy.eq_ignore_ascii_case("Never"));
+        never && config.engine == EngineKind::Docker
+    }
+
+    /// V1's client always sends the ids of OpenHands' own image, under which another image's files cannot be written.
+    fn unsupported(&self, config: &Config) -> Vec<&'static str> {
+        let usual = self.image_pull_policy.as_ref().is_none_or(|policy| policy.eq_ignore_ascii_case("IfNotPresent"));
+        let fields = [
+            ("run_as_user", self.run_as_user.is_some()),
+            ("fs_group", self.fs_group.is_some()),
+            ("image_pull_policy", !usual && !self.forbids_pull(config)),
+        ];
+        fields.into_iter().filter_map(|(field, unheeded)| unheeded.then_some(field)).collect()
+    }
+
     fn option(&self, name: &str) -> Option<&str> {
         let mut words = self.command.as_array()?.iter().filter_map(Value::as_str);
         words.find(|word| *word == name).and_then(|_| words.next())
@@ -95,10 +115,15 @@ impl Request {
 
 pub async fn start(caller: Caller, Json(request): Json<Request>) -> Reply<Json<Value>> {
     caller.require_server_key()?;
-    let app = caller.app.clone();
+    let (app, unsupported) = (caller.app.clone(), request.unsupported(&caller.app.config));
     // To its end, so that a client which gives up during a long pull finds a whole runtime when it comes back.
     let runtime = caller.app.detached(async move { launch(&app, request).await }).await?;
-    Ok(Json(describe(&caller, &runtime)))
+    let mut answer = describe(&caller, &runtime);
+    if !unsupported.is_empty() {
+        tracing::warn!(runtime = %runtime.id(), ?unsupported, "these fields of /start have no effect");
+        answer["unsupported"] = unsupported.into();
+    }
+    Ok(Json(answer))
 }
 
 async fn launch(app: &Arc<App>, request: Request) -> Result<Runtime> {
@@ -107,6 +132,11 @@ async fn launch(app: &Arc<App>, request: Request) -> Result<Runtime> {
     let mut spec = request.spec(&app.config, &session)?;
     if let Some(name) = &request.image {
         spec.image = Some(images::resolve(app, name).await?);
+    }
+    let image = spec.image.as_ref().unwrap_or(&app.config.image);
+    if request.forbids_pull(&app.config) && app.runtimes.engine().has_image(image).await?.is_none() {
+        let detail = format!("image {image} is not in the engine, and `image_pull_policy` is `Never`");
+        return Err(Code::ImageUnavailable.because(detail));
     }
     let origin = idempotency::origin(&(SESSION_LABEL, &session), &spec.image);
     let may_fall_back = spec.runtime_class.as_deref() == Some(USUAL_CLASS) && !app.config.openhands.require_sysbox;

@@ -117,3 +117,16 @@ async fn git_gives_a_providers_token_to_its_host_alone_and_stores_it_nowhere_wit
     assert_has!(sandbox.run(&ask("github.com.example")).await?, {"exit_code": 128});
     Ok(())
 }
+
+#[tokio::test]
+async fn only_the_latest_replaced_values_stay_masked() -> Result<()> {
+    let server = TestServer::start().await?;
+    let sandbox = server.runtime(json!({})).await?;
+    set_secrets(&sandbox, json!({"STEADY": "steady-value"})).await?;
+    for round in 0..4 {
+        set_secrets(&sandbox, (0..128).map(|n| (format!("S{n}"), format!("round-{round}-{n}."))).collect()).await?;
+    }
+    let shown = sandbox.sh("echo $STEADY round-0-0. round-1-0. round-2-0. round-3-0.").await?;
+    assert_eq!(shown.replace("<secret-hidden>", "*"), "* round-0-0. * * *");
+    Ok(())
+}

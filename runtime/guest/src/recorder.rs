@@ -73,7 +73,7 @@ impl Recorder {
         let narrow = Masker::default();
         let masker = match &start.action {
             Action::Exec(exec) if exec.show_conversation_secrets && start.scope.is_none() => {
-                narrow.add(cx.sandbox.secrets(None).values());
+                narrow.set(cx.sandbox.secrets(None).values());
                 &narrow
             }
             _ => &cx.sandbox.masker,

@@ -65,10 +65,8 @@ impl Sandbox {
             self.doubt_shell();
         }
         self.env = hello.env;
-        self.secrets.clear();
-        for (scope, secrets) in hello.secrets {
-            self.set_secrets(scope, secrets);
-        }
+        self.secrets = hello.secrets.into_iter().filter(|(_, secrets)| !secrets.is_empty()).collect();
+        self.mask_secrets();
         // A path that no longer belongs to root was given away before.
         let untouched = |path: &&Path| fs::metadata(path).is_ok_and(|folder| folder.uid() == 0);
         let made = (!self.working_dir.exists() && fs::create_dir_all(&self.working_dir).is_ok())
@@ -97,12 +95,16 @@ impl Sandbox {
     }
 
     pub fn set_secrets(&mut self, scope: Scope, secrets: Secrets) {
-        self.masker.add(secrets.values());
         if secrets.is_empty() {
             self.secrets.remove(&scope);
         } else {
             self.secrets.insert(scope, secrets);
         }
+        self.mask_secrets();
+    }
+
+    fn mask_secrets(&self) {
+        self.masker.set(self.secrets.values().flat_map(Secrets::values));
     }
 
     /// The runtime's secrets and the scope's own, with what makes `git` use them.

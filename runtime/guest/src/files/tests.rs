@@ -39,7 +39,7 @@ impl Sandbox {
 
     fn act(&self, action: Value) -> Observation {
         let masker = Masker::default();
-        masker.add([SECRET]);
+        masker.set([SECRET]);
         perform(ActionId::default(), &serde_json::from_value(action).unwrap(), &self.context, &masker)
     }
 

@@ -1,4 +1,4 @@
-//! Hides secrets' values in text. A value stays hidden once it was known.
+//! Hides secrets' values in text. The latest former ones stay hidden: files and jobs outlive a token.
 
 use std::{borrow::Cow, cell::RefCell, collections::BTreeSet, mem, rc::Rc};
 
@@ -6,27 +6,45 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 pub use lifeboat_protocol::secret::HIDDEN;
 use lifeboat_protocol::secret::telltales;
 
+/// As much as one change can replace.
+const FORMER_VALUES: usize = 256;
+const FORMER_BYTES: usize = 512 * 1024;
+
 /// Clones share their secrets, so one that is added reaches the commands already running.
 #[derive(Clone, Default)]
 pub struct Masker(Rc<RefCell<Known>>);
 
 #[derive(Default)]
 struct Known {
+    current: BTreeSet<String>,
+    /// Newest first.
+    former: Vec<String>,
+    /// What is searched for.
     values: BTreeSet<String>,
     searcher: Option<AhoCorasick>,
 }
 
 impl Masker {
-    pub fn add(&self, values: impl IntoIterator<Item = impl AsRef<str>>) {
-        let mut known = self.0.borrow_mut();
-        let before = known.values.len();
-        known.values.extend(values.into_iter().flat_map(|value| telltales(value.as_ref())));
-        if known.values.len() > before {
-            // A DFA of a private key takes megabytes. Building fails only past 2^31 states, which no frame can bring.
-            let mut builder = AhoCorasick::builder();
-            builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::NoncontiguousNFA));
-            known.searcher = builder.build(&known.values).ok().or(known.searcher.take());
+    /// From now on these are the secrets. The others become former ones.
+    pub fn set(&self, current: impl IntoIterator<Item = impl AsRef<str>>) {
+        let current: BTreeSet<String> = current.into_iter().map(|value| value.as_ref().to_owned()).collect();
+        let known = &mut *self.0.borrow_mut();
+        if current == known.current {
+            return;
         }
+        let newest_first = known.current.iter().chain(&known.former).filter(|value| !current.contains(*value));
+        let mut bytes = 0;
+        let fits = |value: &&String| {
+            bytes += value.len();
+            bytes <= FORMER_BYTES
+        };
+        known.former = newest_first.take(FORMER_VALUES).take_while(fits).cloned().collect();
+        known.values = current.iter().chain(&known.former).flat_map(|value| telltales(value)).collect();
+        known.current = current;
+        // A DFA of a private key takes megabytes. Building fails only past 2^31 states, which no frame can bring.
+        let mut builder = AhoCorasick::builder();
+        builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::NoncontiguousNFA));
+        known.searcher = builder.build(&known.values).ok().or(known.searcher.take());
     }
 
     pub fn finds(&self, bytes: &[u8]) -> bool {

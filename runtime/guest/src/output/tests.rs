@@ -6,7 +6,7 @@ use super::*;
 
 fn masker(secrets: &[&str]) -> Masker {
     let masker = Masker::default();
-    masker.add(secrets);
+    masker.set(secrets);
     masker
 }
 

@@ -69,3 +69,16 @@ async fn stored_keys_outlive_the_server_and_are_in_none_of_its_files() -> Result
     assert_has!(request.reply().await?.ok()?, {"config": {"api_key": KEY}});
     Ok(())
 }
+
+#[tokio::test]
+async fn a_command_lacks_a_conversations_secrets_and_shows_its_files_unchanged() -> Result<()> {
+    let server = TestServer::start().await?;
+    let conversation = server.conversation_from(json!({"secrets": {"OWN": "own-value"}})).await?;
+    let shared = json!({"secrets": {"SHARED": "shared-value"}});
+    server.post(&format!("{}/secrets", conversation.runtime_path()), shared).await?.ok()?;
+    conversation.sh("echo $OWN > note").await?;
+    let command = json!({"command": "echo $SHARED ${OWN:-unset}; cat note"});
+    let output = server.post(&format!("{}/bash/execute_bash_command", conversation.path), command).await?.ok()?;
+    assert_has!(output, {"stdout": "<secret-hidden> unset\nown-value\n"});
+    Ok(())
+}

@@ -94,6 +94,9 @@ codes! {
     TooLarge "too_large" Caller 413 false "The request is past a limit." "See docs/api.md. Send large files to the `files` route.";
     Unauthorized "unauthorized" Caller 401 false "The key is missing or wrong." "Send it as `Authorization: Bearer`, `X-Session-API-Key` or `X-API-Key`.";
     Forbidden "forbidden" Caller 403 false "This key opens only its own runtime." "Use the server's key.";
+    BadTicket "bad_ticket" Caller 401 false "The ticket has expired, or is not for this." "Ask for a new one at `POST /api/tickets`.";
+    ForeignOrigin "foreign_origin" Caller 403 false "Pages of this origin may not connect." "Add the origin to `[browser] allowed_origins`.";
+    PortClosed "port_closed" Caller 502 true "Nothing in the sandbox listens on that port." "Start the app, on `localhost` or on all addresses, then load the page again.";
     NotFound "not_found" Caller 404 false "There is no such route or object." "Check the id. `/docs` lists the routes.";
     MethodNotAllowed "method_not_allowed" Caller 405 false "The route does not take this method." "See `/docs`.";
     Conflict "conflict" Caller 409 false "The object's state does not allow this now." "See the details.";
@@ -105,6 +108,8 @@ codes! {
     EngineRefused "engine_refused" Person 422 false "The container engine refused the request." "See the details for the engine's own words.";
     EngineUnavailable "engine_unavailable" Person 503 true "The container engine cannot be reached." "Start it, or check `DOCKER_HOST`. Accepted actions stay pending.";
     RuntimeDisconnected "runtime_disconnected" Person 503 true "The container was lost, and recovery is off or exhausted." "See the log for the cause. The next action starts afresh.";
+    TerminalLost "terminal_lost" Person 503 true "The terminal was lost with its container, or with the link to it." "Open another. The files in the kept paths are still there.";
+    PreviewFailed "preview_failed" Person 502 true "The app in the sandbox gave no HTTP answer." "See the app's own output. It must speak plain HTTP/1 on that port.";
     ModelAuth "model_auth" Person 502 false "The model provider refused the key." "Replace the key with `switch_llm`, then run again.";
     ModelQuota "model_quota" Person 502 false "The model provider's credit or budget is spent." "Add credit or switch the model, then run again.";
     ModelRefused "model_refused" Person 502 false "The model provider refused the request." "See the details for the provider's own words.";

@@ -32,8 +32,8 @@ pub enum FrameError {
     TooLong,
     #[error("a frame is of no known type")]
     UnknownType,
-    #[error("a frame holds no known message: {0}")]
-    Message(#[from] serde_json::Error),
+    #[error("a frame holds no known message: {error}")]
+    Message { error: serde_json::Error, json: Vec<u8> },
 }
 
 pub fn encode_message(message: &impl Serialize, out: &mut Vec<u8>) {
@@ -93,7 +93,9 @@ impl Decoder {
 
 fn parse<M: DeserializeOwned>(mut body: Vec<u8>) -> Result<Frame<M>, FrameError> {
     match body[..] {
-        [MESSAGE, ..] => Ok(Frame::Message(serde_json::from_slice(&body[1..])?)),
+        [MESSAGE, ..] => serde_json::from_slice(&body[1..])
+            .map(Frame::Message)
+            .map_err(|error| FrameError::Message { error, json: body.split_off(1) }),
         [DATA, a, b, c, d, ..] => {
             body.drain(..5);
             Ok(Frame::Data(PipeId::from_le_bytes([a, b, c, d]), body))

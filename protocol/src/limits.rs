@@ -30,3 +30,6 @@ pub const PIPE_WINDOW_BYTES: usize = 2 * MIB;
 pub const PIPE_CHUNK_BYTES: usize = 128 * KIB;
 /// Entries in a runtime's `env`, `labels`, `persist` or `mcp_servers`.
 pub const MAP_ENTRIES: usize = 256;
+/// Terminals, previews' connections and transfers of one runtime, past which no more of the first two are opened. It
+/// leaves the guest half of the usual 1,024 descriptors.
+pub const OPEN_PIPES: usize = 256;

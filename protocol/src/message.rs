@@ -57,6 +57,23 @@ pub enum ToGuest {
     ClosePipe(PipeId),
     /// Asks for the screen of the command that this watched `run` started. Answered by `Screen`.
     Look(ActionId, Option<Typing>),
+    /// For a pipe to a terminal.
+    Resize(PipeId, WindowSize),
+}
+
+/// What a guest can make of a later release's message, so that whoever waits for it gets an answer.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outline {
+    Start {
+        id: ActionId,
+        attempt: u32,
+        #[serde(default)]
+        term: u64,
+    },
+    OpenPipe {
+        pipe: PipeId,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -89,7 +106,12 @@ pub enum FromGuest {
     PipeClosed {
         pipe: PipeId,
         error: Option<Error>,
+        /// Of a terminal's shell.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        exit_code: Option<i32>,
     },
+    /// A message that nobody waits for could not be read. This is its name, as the rest may be secret.
+    Unreadable(String),
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -135,6 +157,23 @@ pub struct Vitals {
     pub busy: bool,
     /// No shell can be started any more.
     pub fault: Option<Error>,
+    #[serde(default)]
+    pub usage: Option<Usage>,
+}
+
+/// What the whole sandbox uses. The times count from any moment before the guest's start.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub clock_micros: u64,
+    pub cpu_micros: u64,
+    pub memory_bytes: u64,
+}
+
+/// A terminal's, in characters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WindowSize {
+    pub cols: u16,
+    pub rows: u16,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -215,5 +254,13 @@ pub enum PipeTarget {
         argv: Vec<String>,
         env: BTreeMap<String, String>,
         cwd: Option<String>,
+    },
+    /// An interactive shell on a terminal of its own. Its bytes are not masked, so it is given no secrets.
+    Terminal(WindowSize),
+    /// A TCP connection to the sandbox's loopback: IPv4, else IPv6.
+    Port {
+        port: u16,
+        /// The loopback is not the sandbox's alone, so the listener must be one of its processes.
+        shared_network: bool,
     },
 }

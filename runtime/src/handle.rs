@@ -6,17 +6,24 @@ use jiff::Timestamp;
 use lifeboat_protocol::{
     Action, ActionId, CheckpointId, Code, Error, Observation, Result, RuntimeId, Scope,
     message::{PipeTarget, Screen, Secrets, ToGuest, Typing},
+    observation::Cause,
     state::{Migration, RuntimeStatus},
 };
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::Instant,
+};
 
 use crate::{
-    Checkpoint, Pipe, Record,
+    Checkpoint, Pipe, Record, Sample,
+    policy::notices::describe,
     supervisor::{Command, Request, View},
 };
 
 /// For a guest to show a screen. A silent one is the heartbeat's business.
 const LOOK_WAIT: Duration = Duration::from_secs(5);
+/// For the supervisor to find out why a link broke, on a busy host.
+const DIAGNOSIS_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Runtime {
@@ -92,6 +99,27 @@ impl Runtime {
     /// Wakes the runtime, or waits for its recovery, if need be.
     pub async fn open_pipe(&self, scope: Scope, target: PipeTarget) -> Result<Pipe> {
         self.ask(Request::Pipes).await?.open(scope, target).await
+    }
+
+    /// In plain words, what broke the link of a pipe that was open at `since`.
+    pub async fn explain_break(&self, since: Instant) -> String {
+        let cause = |view: &View| match view.fault {
+            Some((at, cause)) if at >= since => Some(cause),
+            _ if view.outage.is_some() => Some(Cause::EngineRestart),
+            _ => (view.record.status == RuntimeStatus::Stopped).then_some(Cause::Requested),
+        };
+        let mut view = self.view.clone();
+        let found = async { view.wait_for(|view| cause(view).is_some()).await.map(|view| cause(&view)) };
+        match tokio::time::timeout(DIAGNOSIS_WAIT, found).await {
+            Ok(Ok(Some(cause))) => format!("the container {}", describe(cause)),
+            Ok(Err(_)) => self.deleted().detail,
+            Ok(Ok(None)) | Err(_) => "the link to the container broke".to_owned(),
+        }
+    }
+
+    /// Oldest first.
+    pub fn usage_after(&self, after: Timestamp) -> Vec<Sample> {
+        self.view.borrow().usage.after(after, Timestamp::now())
     }
 
     /// The screen of a watched `run`'s command; `None` if that is not running. It never wakes the runtime.

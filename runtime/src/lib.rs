@@ -13,9 +13,11 @@ mod manager;
 pub mod policy;
 mod pool;
 mod supervisor;
+mod usage;
 
 pub use fence::Fence;
 pub use handle::{Runtime, Submission, Ticket};
 pub use ledger::{Checkpoint, Ledger, News, Origin, Record};
 pub use link::pipe::{Pipe, PipeReader, PipeWriter};
 pub use manager::{Blueprint, Manager, Settings};
+pub use usage::Sample;

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use hmac::{Hmac, KeyInit, Mac};
 use lifeboat_protocol::RuntimeId;
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
@@ -55,6 +56,13 @@ impl Keys {
             .chain_update(id.0.as_bytes())
             .finalize();
         format!("{RUNTIME_PREFIX}{}_{}", id.0.simple(), hex::encode(&digest[..16]))
+    }
+
+    /// The same at every server of this store that has this key.
+    pub fn sign(&self, message: &[u8]) -> [u8; 32] {
+        let key = self.server.expose_secret().as_bytes();
+        let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+        mac.chain_update(self.salt.expose_secret()).chain_update(message).finalize().into_bytes().into()
     }
 
     pub fn check(&self, key: &str) -> Option<Access> {

@@ -20,10 +20,12 @@ mod idempotency;
 mod keys;
 mod ledger;
 mod mcp;
+mod preview;
 mod remote;
 mod runtimes;
 mod secrets;
 mod telemetry;
+mod tickets;
 mod vault;
 mod watch;
 

@@ -16,11 +16,18 @@ pub struct Api {
     http: reqwest::Client,
 }
 
+/// Loading the system's certificates is slow, and nothing here uses TLS.
+fn client() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).read_timeout(PATIENCE)
+}
+
 impl Api {
     pub fn new(url: impl Into<String>, key: impl Into<String>) -> Result<Self> {
-        // Loading the system's certificates is slow, and nothing here uses TLS.
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).read_timeout(PATIENCE).build()?;
-        Ok(Self { url: url.into(), key: key.into(), http })
+        Ok(Self { url: url.into(), key: key.into(), http: client().build()? })
+    }
+
+    pub fn without_redirects(self) -> Result<Self> {
+        Ok(Self { http: client().redirect(reqwest::redirect::Policy::none()).build()?, ..self })
     }
 
     pub fn with_key(&self, key: &str) -> Self {

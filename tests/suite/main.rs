@@ -6,6 +6,7 @@
 mod actions;
 mod agent;
 mod bad_input;
+mod browser;
 mod cases;
 mod dialects;
 mod docker;

@@ -3,6 +3,7 @@
 //!
 //! Start at [`reactor`]; [`task`] says how to add something for it to drive.
 
+mod cgroup;
 mod cli;
 mod context;
 mod exec;
@@ -18,6 +19,7 @@ mod pipes;
 mod pod;
 mod process;
 mod procfs;
+mod pty;
 mod python;
 mod reactor;
 mod recorder;
@@ -26,6 +28,7 @@ mod shell;
 mod stream;
 mod sys;
 mod task;
+mod usage;
 mod users;
 
 use std::{

@@ -11,7 +11,7 @@ use std::{
 };
 
 use lifeboat_protocol::{
-    frame::{self, Decoder, Frame},
+    frame::{self, Decoder, Frame, FrameError},
     message::{FromGuest, PipeId, ToGuest},
 };
 use rustix::{io::ioctl_fionbio, stdio};
@@ -124,12 +124,11 @@ impl Link {
         }
     }
 
-    /// The frames that have arrived, less those that do not parse.
-    pub fn receive(&mut self, ready: &Ready) -> Vec<Frame<ToGuest>> {
+    pub fn receive(&mut self, ready: &Ready) -> Vec<Result<Frame<ToGuest>, FrameError>> {
         let mut frames = Vec::new();
         if let Some(connection) = self.connection.as_ref().filter(|connection| ready.has(&connection.input)) {
             let got = stream::read(&connection.input, |mut bytes| {
-                frames.extend(std::iter::from_fn(|| self.decoder.next(&mut bytes)).flatten());
+                frames.extend(std::iter::from_fn(|| self.decoder.next(&mut bytes)));
             });
             self.unanswered_bytes = 0;
             if got == Got::End {

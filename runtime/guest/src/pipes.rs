@@ -1,7 +1,12 @@
-//! Byte streams between the server and a child: a process, or a helper that transfers files as their user.
+//! Byte streams between the server and a child: a process, or a helper that transfers files as their user. Those to a
+//! terminal and to a port have modules of their own.
 //!
 //! Neither end holds more than a window: the child's output is read only against credit, and the server gets credit
 //! only for what the child has taken.
+
+mod duplex;
+mod port;
+mod terminal;
 
 use std::{
     io::{self, PipeReader, PipeWriter, Read, Write},
@@ -10,7 +15,7 @@ use std::{
 
 use lifeboat_protocol::{
     Code, Error, Result, Scope,
-    limits::{PIPE_CHUNK_BYTES, PIPE_WINDOW_BYTES},
+    limits::{OPEN_PIPES, PIPE_CHUNK_BYTES, PIPE_WINDOW_BYTES},
     message::{FromGuest, PipeId, PipeTarget},
 };
 use rustix::process::Pid;
@@ -29,7 +34,19 @@ use crate::{
 /// The end of a failed process's stderr: room for a traceback.
 const STDERR_BYTES: usize = 4096;
 
-pub struct Pipe {
+pub fn open(id: PipeId, scope: Scope, target: PipeTarget, others: usize, cx: &mut Context) -> Result<Box<dyn Task>> {
+    Ok(match target {
+        PipeTarget::Terminal(_) | PipeTarget::Port { .. } if others >= OPEN_PIPES => {
+            let full = format!("the runtime has {OPEN_PIPES} terminals, connections and transfers open");
+            return Err(Code::AtCapacity.because(full));
+        }
+        PipeTarget::Terminal(size) => Box::new(terminal::Terminal::open(id, scope, size, cx)?),
+        PipeTarget::Port { port, shared_network } => Box::new(port::Connection::open(id, port, shared_network)?),
+        target => Box::new(Pipe::open(id, scope, target, cx)?),
+    })
+}
+
+struct Pipe {
     id: PipeId,
     pid: Pid,
     kind: Kind,
@@ -81,7 +98,7 @@ impl Read for Upload<'_> {
 }
 
 impl Pipe {
-    pub fn open(id: PipeId, scope: Scope, target: PipeTarget, cx: &mut Context) -> Result<Self> {
+    fn open(id: PipeId, scope: Scope, target: PipeTarget, cx: &mut Context) -> Result<Self> {
         let (stdin, input) = stream::pipe_to_child().map_err(spawn_failed)?;
         let (output, stdout) = stream::pipe_from_child().map_err(spawn_failed)?;
         let (side, stderr) = stream::pipe_from_child().map_err(spawn_failed)?;
@@ -113,6 +130,9 @@ impl Pipe {
                     outcome.or_else(|error| report(Report::Failed(error)))
                 })?;
                 (pid, Kind::Transfer { commit })
+            }
+            PipeTarget::Terminal(_) | PipeTarget::Port { .. } => {
+                return Err(Code::Internal.because("this pipe does not lead to a child's standard streams"));
             }
         };
         Ok(Self {
@@ -213,7 +233,7 @@ impl Pipe {
             process::kill_group(self.pid);
         }
         error.iter_mut().for_each(|error| cx.mask(&mut error.detail));
-        cx.link.send(&FromGuest::PipeClosed { pipe: self.id, error });
+        cx.link.send(&FromGuest::PipeClosed { pipe: self.id, error, exit_code: None });
     }
 }
 

@@ -1,19 +1,16 @@
 //! What the kernel tells of processes. Any of them may end between two reads.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    os::unix::fs::{FileExt, MetadataExt},
-    path::Path,
-    str::FromStr,
-};
+use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt, path::Path, str::FromStr};
 
 use rustix::{
     process::{Pid, Signal, getpid, kill_process},
     time::{ClockId, clock_gettime},
 };
 
-use crate::sys;
+use crate::{
+    cgroup::{Cgroups, Gauge},
+    sys,
+};
 
 /// Passes over the process list before giving up on processes that fork faster than they are killed.
 const KILL_ROUNDS: usize = 20;
@@ -28,10 +25,11 @@ pub struct Process {
     pub cpu: u64,
     /// In clock ticks since boot.
     pub started: u64,
+    pub resident_pages: u64,
 }
 
 impl Process {
-    fn read(pid: Pid) -> Option<Self> {
+    pub fn read(pid: Pid) -> Option<Self> {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         // The name before the fields may hold any byte.
         let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
@@ -42,7 +40,15 @@ impl Process {
         let id = |at: usize| fields.get(at)?.parse::<i32>().ok();
         let ticks = |at: usize| fields.get(at)?.parse::<u64>().ok();
         let cpu = (11..=14).filter_map(ticks).sum();
-        Some(Self { pid, parent: id(1)?, group: id(2)?, session: id(3)?, cpu, started: ticks(19)? })
+        Some(Self {
+            pid,
+            parent: id(1)?,
+            group: id(2)?,
+            session: id(3)?,
+            cpu,
+            started: ticks(19)?,
+            resident_pages: ticks(21)?,
+        })
     }
 
     /// Runs `look` on the process's folder in /proc, with its owner's rights.
@@ -111,6 +117,12 @@ pub fn kill_descendants() {
     kill_trees(|process| process.parent == guest);
 }
 
+/// The guest and all that descends from it. It adopts orphans, so that is the whole sandbox.
+pub fn family() -> Vec<Process> {
+    let guest = getpid();
+    Table::read().trees(|process| process.pid == guest)
+}
+
 /// Now, on the clock of [`Process::started`].
 pub fn ticks_since_boot() -> u64 {
     let (now, rate) = (clock_gettime(ClockId::Boottime), rustix::param::clock_ticks_per_second());
@@ -123,25 +135,15 @@ pub fn field<T: FromStr>(text: &str, name: &str) -> Option<T> {
 }
 
 /// Counts the processes of the guest's cgroup that the kernel has killed for want of memory.
-pub struct OomKills(Option<File>);
+pub struct OomKills(Option<Gauge>);
 
 impl OomKills {
     pub fn open() -> Self {
-        let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        let own = |controller| groups.lines().find_map(|line| Some(line.split_once(controller)?.1)).unwrap_or_default();
-        // A container's mount starts at its own group, whatever path the kernel lists for it.
-        let places = [
-            format!("memory{}/memory.oom_control", own(":memory:")),
-            "memory/memory.oom_control".into(),
-            format!(".{}/memory.events", own("0::")),
-            "memory.events".into(),
-        ];
-        Self(places.iter().find_map(|place| File::open(Path::new("/sys/fs/cgroup").join(place)).ok()))
+        let groups = Cgroups::own();
+        Self(groups.v1("memory", "memory.oom_control").or_else(|| groups.v2("memory.events")))
     }
 
     pub fn count(&self) -> u64 {
-        let mut text = [0; 256];
-        let length = self.0.as_ref().and_then(|file| file.read_at(&mut text, 0).ok()).unwrap_or(0);
-        field(&String::from_utf8_lossy(&text[..length]), "oom_kill ").unwrap_or(0)
+        self.0.as_ref().and_then(|gauge| gauge.read("oom_kill ")).unwrap_or(0)
     }
 }

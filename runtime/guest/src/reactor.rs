@@ -12,9 +12,9 @@ use std::{
 };
 
 use lifeboat_protocol::{
-    Action, Code, Result,
-    frame::Frame,
-    message::{FromGuest, Hello, SIDE_DOOR, Start, ToGuest, VERSION, Vitals, Welcome},
+    Action, ActionId, Code, Error, Result, Scope,
+    frame::{Frame, FrameError},
+    message::{FromGuest, Hello, Outline, PipeId, PipeTarget, SIDE_DOOR, Start, ToGuest, VERSION, Vitals, Welcome},
     observation::Job,
 };
 use rustix::process::{getpid, set_child_subreaper};
@@ -28,14 +28,14 @@ use crate::{
     journal::{self, Claim, Journal},
     link::Link,
     logs::Logs,
-    pipes::Pipe,
-    process,
+    pipes, process,
     procfs::{self, OomKills},
     python::{self, Session},
     sandbox::Sandbox,
     shell::{self, Shell},
     sys::{self, Signals},
     task::{Event, Key, Ready, Task, Wants},
+    usage::Meter,
 };
 
 pub struct Reactor {
@@ -50,6 +50,7 @@ pub struct Reactor {
     /// What ended with the previous guest. Every `Welcome` has it, since the first may never arrive.
     ended_jobs: Vec<Job>,
     python_lost: bool,
+    meter: Meter,
 }
 
 impl Reactor {
@@ -80,6 +81,7 @@ impl Reactor {
             term: 0,
             ended_jobs: Vec::new(),
             python_lost,
+            meter: Meter::open(),
         })
     }
 
@@ -114,8 +116,10 @@ impl Reactor {
         }
         for frame in self.cx.link.receive(&ready) {
             match frame {
-                Frame::Message(message) => self.obey(message),
-                Frame::Data(pipe, data) => self.tell(&Key::Pipe(pipe), Event::Data(data)),
+                Ok(Frame::Message(message)) => self.obey(message),
+                Ok(Frame::Data(pipe, data)) => self.tell(&Key::Pipe(pipe), Event::Data(data)),
+                Err(FrameError::Message { error, json }) if self.greeted => self.refuse(&json, &error),
+                Err(_) => {}
             }
         }
         true
@@ -161,7 +165,7 @@ impl Reactor {
             ToGuest::Hello(hello) => self.greet(hello),
             _ if !self.greeted => {}
             ToGuest::Ping => self.pong(),
-            ToGuest::Start(start) => self.claim(start),
+            ToGuest::Start(start) => self.start(start),
             ToGuest::Cancel(id) => self.tell_all(|| Event::Cancel(id)),
             ToGuest::Acknowledge(id) => self.cx.journal.acknowledge(id),
             ToGuest::SetSecrets(scope, secrets) => {
@@ -176,10 +180,8 @@ impl Reactor {
                     self.cx.sandbox.set_secrets(scope, BTreeMap::new());
                 }
             }
-            ToGuest::OpenPipe { pipe, scope, target } => match Pipe::open(pipe, scope, target, &mut self.cx) {
-                Ok(task) => drop(self.tasks.insert(Key::Pipe(pipe), Box::new(task))),
-                Err(error) => self.cx.link.send(&FromGuest::PipeClosed { pipe, error: Some(error) }),
-            },
+            ToGuest::OpenPipe { pipe, scope, target } => self.open_pipe(pipe, scope, target),
+            ToGuest::Resize(pipe, size) => self.tell(&Key::Pipe(pipe), Event::Resize(size)),
             ToGuest::PipeCredit { pipe, bytes } => self.tell(&Key::Pipe(pipe), Event::Credit(bytes)),
             ToGuest::Look(run, typing) => {
                 let mut screen = self.tasks.values_mut().find_map(|task| task.look(run, typing.as_ref()));
@@ -189,6 +191,39 @@ impl Reactor {
             ToGuest::PipeEof(pipe) => self.tell(&Key::Pipe(pipe), Event::Eof),
             ToGuest::ClosePipe(pipe) => self.close(|key| *key == Key::Pipe(pipe)),
         }
+    }
+
+    /// Answers a message that only a later release could obey.
+    fn refuse(&mut self, json: &[u8], fault: &serde_json::Error) {
+        let error = Code::Unsupported.because(format!(
+            "the sandbox's guest is older than the server, and cannot read this request; \
+             migrate the runtime to give it a new one ({fault})"
+        ));
+        match serde_json::from_slice(json) {
+            Ok(Outline::Start { id, attempt, term }) => {
+                if term >= self.term && self.claim(id, attempt) {
+                    self.cx.fail(id, error);
+                }
+            }
+            Ok(Outline::OpenPipe { pipe }) => self.refuse_pipe(pipe, error),
+            Err(_) => {
+                let name = json.split(|&byte| byte == b'"').nth(1).unwrap_or_default();
+                self.cx.link.send(&FromGuest::Unreadable(String::from_utf8_lossy(name).into_owned()));
+            }
+        }
+    }
+
+    fn open_pipe(&mut self, pipe: PipeId, scope: Scope, target: PipeTarget) {
+        let others = self.tasks.keys().filter(|key| matches!(key, Key::Pipe(_))).count();
+        match pipes::open(pipe, scope, target, others, &mut self.cx) {
+            Ok(task) => drop(self.tasks.insert(Key::Pipe(pipe), task)),
+            Err(error) => self.refuse_pipe(pipe, error),
+        }
+    }
+
+    fn refuse_pipe(&mut self, pipe: PipeId, mut error: Error) {
+        self.cx.mask(&mut error.detail);
+        self.cx.link.send(&FromGuest::PipeClosed { pipe, error: Some(error), exit_code: None });
     }
 
     fn greet(&mut self, hello: Hello) {
@@ -225,23 +260,36 @@ impl Reactor {
         }
         let busy = !self.cx.journal.running().is_empty() || self.tasks.values().any(|task| task.is_busy());
         let fault = self.cx.sandbox.fault();
-        self.cx.link.send(&FromGuest::Pong(Vitals { busy, fault }));
+        if busy {
+            self.meter.expect_new_processes();
+        }
+        // A fallback guest is not the ancestor of the sandbox's processes.
+        let usage = (self.cx.role == Role::Primary).then(|| self.meter.read());
+        self.cx.link.send(&FromGuest::Pong(Vitals { busy, fault, usage }));
         if !busy {
             sys::release_memory();
         }
     }
 
-    fn claim(&mut self, start: Box<Start>) {
-        let id = start.id;
-        match self.cx.journal.claim(id, start.attempt) {
-            Claim::Taken => return,
+    /// False if this attempt, or a later one, is already claimed.
+    fn claim(&mut self, id: ActionId, attempt: u32) -> bool {
+        match self.cx.journal.claim(id, attempt) {
+            Claim::Taken => return false,
             Claim::Recorded => {}
             Claim::Unrecorded(epoch) => {
                 self.cx.link.send(&FromGuest::Epoch(epoch));
                 self.cx.link.flush();
             }
         }
-        if let Err(error) = self.begin(start) {
+        true
+    }
+
+    fn start(&mut self, start: Box<Start>) {
+        let id = start.id;
+        self.meter.expect_new_processes();
+        if self.claim(id, start.attempt)
+            && let Err(error) = self.begin(start)
+        {
             self.cx.fail(id, error);
         }
     }

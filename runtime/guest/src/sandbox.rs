@@ -126,6 +126,12 @@ impl Sandbox {
     }
 
     pub fn launch(&self, scope: Scope, user: Option<&str>, cwd: Option<&str>) -> Result<Launch> {
+        let mut launch = self.launch_without_secrets(scope, user, cwd)?;
+        launch.add_env(self.secrets(scope));
+        Ok(launch)
+    }
+
+    pub fn launch_without_secrets(&self, scope: Scope, user: Option<&str>, cwd: Option<&str>) -> Result<Launch> {
         let user = self.user(user)?;
         let base = self.working_dir_of(scope);
         let cwd = cwd.map_or_else(|| base.to_owned(), |cwd| base.join(cwd));
@@ -138,7 +144,6 @@ impl Sandbox {
         }
         launch.add_env(user.name.iter().flat_map(|name| [("USER", name), ("LOGNAME", name)]));
         launch.add_env(&self.env);
-        launch.add_env(self.secrets(scope));
         Ok(launch)
     }
 

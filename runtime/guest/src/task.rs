@@ -10,7 +10,7 @@ use std::{
 
 use lifeboat_protocol::{
     ActionId, Scope,
-    message::{PipeId, Screen, Start, Typing},
+    message::{PipeId, Screen, Start, Typing, WindowSize},
 };
 use rustix::{
     event::{PollFd, PollFlags, Timespec},
@@ -51,6 +51,7 @@ pub enum Event<'a> {
     Data(Vec<u8>),
     Credit(usize),
     Eof,
+    Resize(WindowSize),
     /// The task's scope or pipe was closed.
     Close,
 }

@@ -163,7 +163,10 @@ impl<F: Fn(Scope, Live)> Inbound<F> {
             }
             FromGuest::PipeOpened { pipe, size } => self.pipes.opened(pipe, size),
             FromGuest::PipeCredit { pipe, bytes } => self.pipes.credit(pipe, bytes),
-            FromGuest::PipeClosed { pipe, error } => self.pipes.closed(pipe, error),
+            FromGuest::PipeClosed { pipe, error, exit_code } => self.pipes.closed(pipe, error, exit_code),
+            FromGuest::Unreadable(name) => {
+                tracing::warn!(name = ?format!("{name:.64}"), "a guest of an earlier release could not read a message")
+            }
             // The receiver is dropped only together with this task.
             other => drop(self.arrivals.send(other).await),
         }

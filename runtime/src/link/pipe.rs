@@ -18,7 +18,7 @@ use futures::Stream;
 use lifeboat_protocol::{
     Code, Error, Result, Scope, frame,
     limits::{PIPE_CHUNK_BYTES, PIPE_WINDOW_BYTES},
-    message::{PipeId, PipeTarget, ToGuest},
+    message::{PipeId, PipeTarget, ToGuest, WindowSize},
 };
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
@@ -38,6 +38,8 @@ pub struct PipeReader {
     pipes: Arc<Pipes>,
     arrivals: mpsc::UnboundedReceiver<Arrival>,
     ended: bool,
+    /// Of a terminal's shell, once the stream has ended.
+    pub exit_code: Option<i32>,
 }
 
 pub struct PipeWriter {
@@ -49,7 +51,7 @@ pub struct PipeWriter {
 enum Arrival {
     Opened(Option<u64>),
     Data(Bytes),
-    Closed(Option<Error>),
+    Closed { error: Option<Error>, exit_code: Option<i32> },
 }
 
 struct Slot {
@@ -97,13 +99,13 @@ impl Pipes {
         let slot = Slot { arrivals: sender, opened: false, granted: PIPE_WINDOW_BYTES, credit: credit.clone() };
         self.slots.lock().as_mut().ok_or_else(broken)?.insert(id, slot);
         self.outbox.send(&ToGuest::OpenPipe { pipe: id, scope, target });
-        let mut reader = PipeReader { id, pipes: self.clone(), arrivals, ended: false };
+        let mut reader = PipeReader { id, pipes: self.clone(), arrivals, ended: false, exit_code: None };
         match reader.arrivals.recv().await {
             Some(Arrival::Opened(size)) => {
                 Ok(Pipe { size, reader, writer: PipeWriter { id, pipes: self.clone(), credit } })
             }
-            Some(Arrival::Closed(Some(error))) => Err(error),
-            Some(Arrival::Closed(None) | Arrival::Data(_)) | None => Err(broken()),
+            Some(Arrival::Closed { error: Some(error), .. }) => Err(error),
+            Some(Arrival::Closed { error: None, .. } | Arrival::Data(_)) | None => Err(broken()),
         }
     }
 
@@ -146,7 +148,7 @@ impl Pipes {
             None => overran = true,
         });
         if overran {
-            self.closed(id, Some(Code::Internal.because("the guest sent more than it was granted")));
+            self.closed(id, Some(Code::Internal.because("the guest sent more than it was granted")), None);
         }
     }
 
@@ -156,9 +158,9 @@ impl Pipes {
         });
     }
 
-    pub(super) fn closed(&self, id: PipeId, error: Option<Error>) {
+    pub(super) fn closed(&self, id: PipeId, error: Option<Error>, exit_code: Option<i32>) {
         if let Some(slot) = self.remove(id) {
-            let _ = slot.arrivals.send(Arrival::Closed(error));
+            let _ = slot.arrivals.send(Arrival::Closed { error, exit_code });
         }
     }
 
@@ -180,7 +182,10 @@ impl Stream for PipeReader {
                 self.pipes.outbox.send(&ToGuest::PipeCredit { pipe: self.id, bytes: data.len() });
                 return Poll::Ready(Some(Ok(data)));
             }
-            Some(Arrival::Closed(error)) => error,
+            Some(Arrival::Closed { error, exit_code }) => {
+                self.exit_code = exit_code;
+                error
+            }
             Some(Arrival::Opened(_)) | None => Some(broken()),
         };
         self.ended = true;
@@ -205,6 +210,10 @@ impl PipeWriter {
             self.pipes.outbox.send_with(|frame| frame::encode_data(self.id, chunk, frame));
         }
         true
+    }
+
+    pub fn resize(&self, size: WindowSize) {
+        self.pipes.outbox.send(&ToGuest::Resize(self.id, size));
     }
 
     pub fn finish(self) {

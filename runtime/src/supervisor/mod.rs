@@ -20,7 +20,8 @@ use std::{
 use jiff::Timestamp;
 use lifeboat_protocol::{
     ActionId, CheckpointId, Code, Error, Observation, Result, Scope, Status,
-    message::{FromGuest, Screen, Start, ToGuest, Typing},
+    message::{FromGuest, Screen, Start, ToGuest, Typing, Vitals},
+    observation::Cause,
     state::{Migration, RuntimeStatus, Switch},
 };
 use tokio::{
@@ -38,6 +39,7 @@ use crate::{
         ladder::{Ladder, Rules},
         pending::{Pending, Settled},
     },
+    usage::History,
 };
 
 /// What all supervisors share.
@@ -85,6 +87,9 @@ pub struct View {
     pub record: Arc<Record>,
     /// Why the engine cannot be reached, while recovery waits for it.
     pub outage: Option<Error>,
+    /// The latest fault, and when it was understood.
+    pub fault: Option<(Instant, Cause)>,
+    pub usage: History,
 }
 
 struct Waiter {
@@ -140,7 +145,12 @@ impl Supervisor {
             ..defaults
         };
         Self {
-            view: watch::Sender::new(View { record: Arc::new(record.clone()), outage: None }),
+            view: watch::Sender::new(View {
+                record: Arc::new(record.clone()),
+                outage: None,
+                fault: None,
+                usage: History::default(),
+            }),
             pending: Pending::new(&rules),
             world,
             rules,
@@ -317,11 +327,7 @@ impl Supervisor {
                     self.pass(ToGuest::Acknowledge(id));
                 }
             }
-            Some(FromGuest::Pong(vitals)) => match vitals.fault {
-                Some(fault) => self.notice(Symptom::Broken(fault)),
-                None if vitals.busy => self.last_active = Instant::now(),
-                None => {}
-            },
+            Some(FromGuest::Pong(vitals)) => self.hear_vitals(vitals),
             Some(FromGuest::Epoch(epoch)) => {
                 self.record.epoch = epoch;
                 self.publish();
@@ -333,6 +339,25 @@ impl Supervisor {
             // The link deals with the rest.
             Some(_) => {}
         }
+    }
+
+    fn hear_vitals(&mut self, Vitals { busy, fault, usage }: Vitals) {
+        if let Some(usage) = usage {
+            // Nobody waits for a sample, so nobody is woken.
+            self.view.send_if_modified(|view| {
+                view.usage.note(Timestamp::now(), self.record.generation, usage);
+                false
+            });
+        }
+        match fault {
+            Some(fault) => self.notice(Symptom::Broken(fault)),
+            None if busy => self.last_active = Instant::now(),
+            None => {}
+        }
+    }
+
+    fn show_fault(&self, cause: Cause) {
+        self.view.send_modify(|view| view.fault = Some((Instant::now(), cause)));
     }
 
     fn notice(&mut self, symptom: Symptom) {

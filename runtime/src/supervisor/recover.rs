@@ -207,6 +207,7 @@ impl Supervisor {
     pub(super) async fn announce(&mut self, cause: Cause, step: Step) {
         let Step { method, attempt, .. } = step;
         tracing::info!(?cause, ?method, attempt, "recovering a runtime");
+        self.show_fault(cause);
         self.record.status = RuntimeStatus::Recovering;
         self.publish();
         // Waking from idleness is routine, and stays out of the logs.
@@ -302,6 +303,7 @@ impl Supervisor {
     }
 
     async fn give_up(&mut self, cause: Cause, last_error: Option<Error>) {
+        self.show_fault(cause);
         // A hung guest must not wake later and start actions that are about to be recorded as interrupted.
         if let Err(error) = self.world.engine.kill(&self.record.container).await {
             tracing::warn!(%error, "could not stop the container of a failed runtime");

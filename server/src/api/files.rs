@@ -5,10 +5,18 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use lifeboat_protocol::{Code, Result, RuntimeId, limits::UPLOAD_BYTES, message::PipeTarget};
+use lifeboat_runtime::Runtime;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::http::{Body, Caller, Path, Query, Reply};
+use crate::{
+    http::{Body, Caller, Pass, Path, Query, Reply, TicketQuery},
+    tickets::Grant,
+};
+
+/// What is escaped in a file's name in a header.
+const UNSAFE_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -31,6 +39,20 @@ pub struct Mode {
 #[expect(dead_code, reason = "only describes a body")]
 pub struct Binary(Vec<u8>);
 
+impl Place {
+    fn opened_by(&self, pass: &Pass, runtime_id: RuntimeId) -> Result<Runtime> {
+        if pass.is_ticket() && self.user.is_some() {
+            return Err(Code::BadTicket.because("user: a ticket reads only as the runtime's user"));
+        }
+        pass.runtime(runtime_id, &Grant::File { runtime_id, path: self.path.clone() })
+    }
+
+    /// What a browser saves it as.
+    fn name(&self) -> String {
+        std::path::Path::new(&self.path).file_name().map_or("files".into(), |name| name.to_string_lossy().into_owned())
+    }
+}
+
 impl Mode {
     fn bits(&self) -> Result<Option<u32>> {
         let parse = |text: &str| {
@@ -42,11 +64,12 @@ impl Mode {
 }
 
 /// Download a file
-#[utoipa::path(get, path = "/api/runtimes/{id}/files", tag = "files", params(("id" = RuntimeId, Path), Place),
+#[utoipa::path(get, path = "/api/runtimes/{id}/files", tag = "files",
+    params(("id" = RuntimeId, Path), Place, TicketQuery),
     responses((status = OK, body = Binary, content_type = "application/octet-stream")))]
-pub async fn download_file(caller: Caller, Path(id): Path<RuntimeId>, Query(place): Query<Place>) -> Reply<Response> {
-    let Place { path, user } = place;
-    download(&caller, id, PipeTarget::ReadFile { path, user }, "application/octet-stream").await
+pub async fn download_file(pass: Pass, Path(id): Path<RuntimeId>, Query(place): Query<Place>) -> Reply<Response> {
+    let (runtime, name, Place { path, user }) = (place.opened_by(&pass, id)?, place.name(), place);
+    download(&runtime, PipeTarget::ReadFile { path, user }, "application/octet-stream", &name).await
 }
 
 /// Upload a file
@@ -67,15 +90,12 @@ pub async fn upload_file(
 /// Download a folder as tar
 ///
 /// Names are relative to the folder.
-#[utoipa::path(get, path = "/api/runtimes/{id}/archive", tag = "files", params(("id" = RuntimeId, Path), Place),
+#[utoipa::path(get, path = "/api/runtimes/{id}/archive", tag = "files",
+    params(("id" = RuntimeId, Path), Place, TicketQuery),
     responses((status = OK, body = Binary, content_type = "application/x-tar")))]
-pub async fn download_archive(
-    caller: Caller,
-    Path(id): Path<RuntimeId>,
-    Query(place): Query<Place>,
-) -> Reply<Response> {
-    let Place { path, user } = place;
-    download(&caller, id, PipeTarget::ReadArchive { path, user }, "application/x-tar").await
+pub async fn download_archive(pass: Pass, Path(id): Path<RuntimeId>, Query(place): Query<Place>) -> Reply<Response> {
+    let (runtime, name, Place { path, user }) = (place.opened_by(&pass, id)?, place.name() + ".tar", place);
+    download(&runtime, PipeTarget::ReadArchive { path, user }, "application/x-tar", &name).await
 }
 
 /// Unpack a tar into a folder
@@ -91,9 +111,14 @@ pub async fn upload_archive(
 }
 
 /// A failure midway breaks the connection, so a short download never passes for a whole one.
-async fn download(caller: &Caller, id: RuntimeId, target: PipeTarget, media_type: &'static str) -> Reply<Response> {
-    let pipe = caller.runtime(id)?.open_pipe(None, target).await?;
-    let headers = [(header::CONTENT_TYPE, media_type), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+async fn download(runtime: &Runtime, target: PipeTarget, media_type: &str, name: &str) -> Reply<Response> {
+    let pipe = runtime.open_pipe(None, target).await?;
+    let attachment = format!("attachment; filename*=UTF-8''{}", utf8_percent_encode(name, UNSAFE_IN_A_NAME));
+    let headers = [
+        (header::CONTENT_TYPE, media_type),
+        (header::CONTENT_DISPOSITION, attachment.as_str()),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
     Ok((headers, axum::body::Body::from_stream(pipe.reader)).into_response())
 }
 

@@ -21,7 +21,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::files::Binary;
 use crate::{
     app::App,
-    http::{Body, Caller, Json, Problem, ProblemBody, Query, Reply},
+    http::{Body, Caller, Json, Language, Problem, ProblemBody, Query, Reply},
 };
 
 /// A context waits on the data directory's disk while it is hashed and built.
@@ -138,12 +138,13 @@ pub async fn build_image(caller: Caller, Query(query): Query<Vec<(String, String
     let recipe = Recipe::parse(query)?;
     let turn = BUILDS.try_acquire().map_err(|_| Code::AtCapacity.because("too many builds are under way"))?;
     let context = spool(&caller.app, body).await?;
+    let language = Language::of(&caller.headers);
     let mut updates = Box::pin(build(caller.app, context, recipe, turn));
     let first = match updates.next().await {
         Some(Update::Done(Err(problem))) => return Err(problem),
         first => first,
     };
-    let lines = stream::iter(first).chain(updates).map(|update| Ok::<_, Infallible>(update.line()));
+    let lines = stream::iter(first).chain(updates).map(move |update| Ok::<_, Infallible>(update.line(language)));
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], axum::body::Body::from_stream(lines)).into_response())
 }
 
@@ -191,12 +192,12 @@ fn build(
 }
 
 impl Update {
-    fn line(&self) -> String {
+    fn line(&self, language: Language) -> String {
         let line = match self {
             Self::Log(text) => BuildLine::Log { text },
             Self::Waiting => BuildLine::Waiting,
             Self::Done(Ok(name)) => BuildLine::Image { name },
-            Self::Done(Err(problem)) => BuildLine::Error { problem: problem.body() },
+            Self::Done(Err(problem)) => BuildLine::Error { problem: problem.body(language) },
         };
         format!("{}\n", serde_json::json!(line))
     }

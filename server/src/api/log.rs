@@ -1,6 +1,7 @@
 //! A conversation's log, by the page or live.
 
 use axum::{
+    extract::ws::Message,
     http::header,
     response::{
         IntoResponse, Response, Sse,
@@ -15,7 +16,10 @@ use utoipa::{IntoParams, ToSchema};
 use super::page::{MAX_LIMIT, check_limit};
 use crate::{
     conversation::Feed,
-    http::{Caller, Path, Query, Reply},
+    http::{
+        Caller, Pass, Path, Query, Reply, TicketQuery,
+        socket::{self, Upgrade},
+    },
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -68,5 +72,47 @@ fn frame(feed: Feed) -> Result<sse::Event> {
     match feed {
         Feed::Event { seq, json } => Ok(sse::Event::default().id(seq.to_string()).data(String::from_utf8_lossy(&json))),
         Feed::Live(live) => sse::Event::default().json_data(live).map_err(|error| Code::Internal.because(error)),
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct FollowQuery {
+    /// Start after this event; 0 if absent.
+    after: Option<u64>,
+}
+
+/// Follow the log (WebSocket)
+///
+/// Each text frame is an event, which has a `seq`, or a `Live` item, which has none. When the server closes the socket,
+/// the reason is an error code: `not_found` once the conversation is deleted.
+#[utoipa::path(get, path = "/api/conversations/{id}/log/socket", tag = "browser",
+    params(("id" = ConversationId, Path), FollowQuery, TicketQuery),
+    responses((status = SWITCHING_PROTOCOLS, description = "The WebSocket")))]
+pub async fn follow_log(
+    pass: Pass,
+    Path(id): Path<ConversationId>,
+    Query(FollowQuery { after }): Query<FollowQuery>,
+    upgrade: Reply<Upgrade>,
+) -> Reply<Response> {
+    let frames = pass.log(id).await?.follow(after.unwrap_or(0)).map(|feed| text_frame(feed?));
+    Ok(upgrade?.0.on_upgrade(move |mut client| async move {
+        let unfinished = pass.app.work.token();
+        let (mut outgoing, mut incoming) = (&mut client).split();
+        let ended = tokio::select! {
+            ended = socket::while_serving(&pass.app, socket::relay(frames, &mut outgoing)) => ended,
+            () = async { while let Some(Ok(_)) = incoming.next().await {} } => return,
+        };
+        drop((outgoing, incoming));
+        socket::close(client, None, Some(ended.err().map_or(Code::NotFound, |error| error.code)), unfinished).await;
+    }))
+}
+
+fn text_frame(feed: Feed) -> Result<Message> {
+    match feed {
+        Feed::Event { json, .. } => json.try_into().map(Message::Text).map_err(|error| Code::Internal.because(error)),
+        Feed::Live(live) => {
+            serde_json::to_string(&live).map(Message::text).map_err(|error| Code::Internal.because(error))
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod actions;
 mod checkpoints;
 mod conversations;
+mod errors;
 mod files;
 mod health;
 mod images;
@@ -12,6 +13,9 @@ mod metrics;
 mod page;
 mod runtimes;
 mod secrets;
+mod terminal;
+mod tickets;
+mod usage;
 
 use std::sync::Arc;
 
@@ -32,6 +36,7 @@ use crate::{app::App, dialect, http::ProblemBody};
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Lifeboat", description = "Conversations and actions in containers that may fail at any instant."),
+    paths(crate::preview::intercept),
     components(schemas(ProblemBody, Live)),
     security(("key" = [])),
 )]
@@ -63,6 +68,11 @@ pub fn router() -> Router<Arc<App>> {
         .routes(routes!(log::read_log))
         .routes(routes!(actions::run_in_conversation))
         .routes(routes!(actions::get_conversation_action, actions::cancel_conversation_action))
+        .routes(routes!(log::follow_log))
+        .routes(routes!(terminal::open_terminal))
+        .routes(routes!(tickets::create_ticket))
+        .routes(routes!(usage::list_usage))
+        .routes(routes!(errors::list_errors))
         .merge(dialect::router())
         .routes(routes!(mcp::get_runtime_mcp_servers, mcp::put_runtime_mcp_servers))
         .routes(routes!(mcp::get_conversation_mcp_servers, mcp::put_conversation_mcp_servers))

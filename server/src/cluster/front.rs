@@ -241,7 +241,9 @@ async fn receive(State(front): State<Arc<Front>>, request: Request) -> Response 
         Err(error) => return problem(error),
     };
     match front.deliver(&parcel).await {
-        Ok(answer) if streams::is_event_stream(&answer.response) => streams::events(front, parcel, answer),
+        Ok(answer) if streams::is_event_stream(&answer.response) && !parcel.is_for_a_preview() => {
+            streams::events(front, parcel, answer)
+        }
         Ok(answer) => streams::until_gone(answer),
         Err(mut response) => {
             // The caller needs it to repeat the request safely, and may not be the one who chose it.

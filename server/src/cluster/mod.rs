@@ -84,7 +84,8 @@ pub async fn serve(config: Config, url: DatabaseUrl) -> anyhow::Result<()> {
     }
     let front = Front::new(OwnRoutes::new(election.database.instance.clone(), keys), patience + length);
     let closing = CancellationToken::new();
-    let server = axum::serve(listener.tap_io(|connection| drop(connection.set_nodelay(true))), front.service());
+    let service = http::edge::Edge::new(&config).around(front.service());
+    let server = axum::serve(listener.tap_io(|connection| drop(connection.set_nodelay(true))), service);
     let server = tokio::spawn(server.with_graceful_shutdown(closing.clone().cancelled_owned()).into_future());
 
     let drain = Duration::from_secs_f64(config.drain_seconds);

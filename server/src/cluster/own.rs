@@ -16,6 +16,7 @@ use super::front::{Front, Route, problem};
 use crate::{
     http::{Json, sent_keys},
     keys::{Access, Keys},
+    preview::Visit,
 };
 
 pub struct OwnRoutes {
@@ -37,7 +38,9 @@ impl OwnRoutes {
     }
 
     pub fn include(request: &Request) -> bool {
-        request.method().is_safe() && matches!(request.uri().path(), "/health" | "/alive" | "/ready" | "/metrics")
+        request.method().is_safe()
+            && request.extensions().get::<Visit>().is_none()
+            && matches!(request.uri().path(), "/health" | "/alive" | "/ready" | "/metrics")
     }
 
     fn metrics(&self, request: &Request) -> Result<Response> {

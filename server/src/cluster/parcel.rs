@@ -12,6 +12,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lifeboat_protocol::{Code, Result};
 use parking_lot::Mutex;
 
+use crate::preview::Visit;
+
 /// A larger body is streamed, and so sent once. Bodies are kept before any key is checked, so this stays small.
 pub const KEPT_BYTES: usize = 1 << 20;
 pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
@@ -32,10 +34,15 @@ fn segments(path: &str) -> Vec<&str> {
     path.split('/').skip(if path.starts_with("/r/") { 3 } else { 1 }).collect()
 }
 
+/// Its path, its headers and its answer mean whatever the app makes of them.
+fn is_for_a_preview(head: &Parts) -> bool {
+    head.extensions.get::<Visit>().is_some()
+}
+
 /// The header, if any, that makes a repeat get the first call's answer, and do nothing.
 fn key_header(head: &Parts) -> Option<HeaderName> {
     match segments(head.uri.path())[..] {
-        _ if head.method != Method::POST => None,
+        _ if head.method != Method::POST || is_for_a_preview(head) => None,
         ["api", "actions" | "runtimes" | "conversations"]
         | ["api", "runtimes" | "conversations", _, "actions"]
         | ["api", "runtimes", _, "checkpoints"]
@@ -48,7 +55,9 @@ fn key_header(head: &Parts) -> Option<HeaderName> {
 impl Parcel {
     pub async fn pack(request: Request) -> Result<Self> {
         let (head, body) = request.into_parts();
-        let mut parcel = Self { head, content: keep(body).await? };
+        // An app may answer a body piece by piece, before its end.
+        let open_ended = is_for_a_preview(&head) && body.size_hint().exact().is_none();
+        let mut parcel = Self { head, content: if open_ended { streamed(body) } else { keep(body).await? } };
         if matches!(parcel.content, Content::Kept(_))
             && let Some(name) = key_header(&parcel.head)
             && let Ok(key) = HeaderValue::try_from(uuid::Uuid::new_v4().to_string())
@@ -85,22 +94,29 @@ impl Parcel {
         self.is_whole() && (self.head.method.is_safe() || has_key())
     }
 
+    pub fn is_for_a_preview(&self) -> bool {
+        is_for_a_preview(&self.head)
+    }
+
     pub fn is_for_a_log(&self) -> bool {
         matches!(segments(self.head.uri.path())[..], ["api", "conversations", _, "log"])
     }
 }
 
+fn streamed(body: Body) -> Content {
+    Content::Streamed(Arc::new(Mutex::new(Some(body))))
+}
+
 async fn keep(body: Body) -> Result<Content> {
-    let streamed = |body| Ok(Content::Streamed(Arc::new(Mutex::new(Some(body)))));
     if body.size_hint().lower() > KEPT_BYTES as u64 {
-        return streamed(body);
+        return Ok(streamed(body));
     }
     let (mut rest, mut start) = (body.into_data_stream(), BytesMut::new());
     let broke_off = |error| Code::InvalidRequest.because(format!("the body broke off: {error}"));
     while let Some(chunk) = rest.try_next().await.map_err(broke_off)? {
         start.extend_from_slice(&chunk);
         if start.len() > KEPT_BYTES {
-            return streamed(Body::from_stream(stream::iter([Ok(start.freeze())]).chain(rest)));
+            return Ok(streamed(Body::from_stream(stream::iter([Ok(start.freeze())]).chain(rest))));
         }
     }
     Ok(Content::Kept(start.freeze()))

@@ -1,5 +1,6 @@
 //! The server's settings. Flags beat the environment, which beats the TOML file. `docs/settings.md` lists them.
 
+mod browser;
 mod openhands;
 mod sources;
 
@@ -13,6 +14,7 @@ use lifeboat_runtime::{
 use lifeboat_store::DatabaseUrl;
 use serde::Deserialize;
 
+pub use self::browser::{AllowedOrigin, Browser, Domain};
 pub use self::sources::{Flags, load_dotenv};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -34,6 +36,7 @@ pub struct Config {
     pub guest_binary: Option<PathBuf>,
     /// How long a stopping server waits for the work under way.
     pub drain_seconds: f64,
+    pub browser: Browser,
     pub kubernetes: kubernetes::Settings,
     pub recovery: Rules,
     pub timeouts: Timeouts,
@@ -112,6 +115,7 @@ impl Default for Config {
             guest_binary: None,
             // Within the ten seconds that `docker stop` allows.
             drain_seconds: 8.0,
+            browser: Browser::default(),
             kubernetes: Default::default(),
             recovery: Rules::default(),
             timeouts: Timeouts::default(),
@@ -146,6 +150,7 @@ impl Config {
         self.timeouts.validate().map_err(|fault| anyhow!("[timeouts] {fault}"))?;
         self.provider_recovery.resolve().map_err(|fault| anyhow!("[provider_recovery] {fault}"))?;
         self.openhands.validate()?;
+        self.browser.validate()?;
         ensure!(self.runtimes.max > 0, "[runtimes] max must be at least 1");
         ensure!(self.pool.size <= self.runtimes.max, "[pool] size must be at most [runtimes] max");
         for entry in self.runtimes.model_origins.iter().flatten() {

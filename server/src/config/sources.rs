@@ -23,7 +23,7 @@ const FLAT_KEYS: &[&str] = &[
 ];
 /// Each key in one is also the variable `LIFEBOAT_<TABLE>_<KEY>`.
 const TABLES: &[&str] =
-    &["kubernetes", "recovery", "timeouts", "provider_recovery", "openhands", "runtimes", "pool", "store"];
+    &["browser", "kubernetes", "recovery", "timeouts", "provider_recovery", "openhands", "runtimes", "pool", "store"];
 /// OpenHands' variables. Ours beat them.
 const OLDER_VARIABLES: &[(&str, &str)] = &[
     ("SANDBOX_RUNTIME_CONTAINER_IMAGE", "image"),
@@ -34,9 +34,13 @@ const OLDER_VARIABLES: &[(&str, &str)] = &[
     ("OPENHANDS_RUN_MAX_ATTEMPTS", "timeouts.max_attempts"),
     ("OPENHANDS_PACKAGE_CMD_MIN_TIMEOUT", "timeouts.package_min_seconds"),
 ];
+/// Holds a list, or with `_0`, `_1` and so on one item each.
+const OLDER_ORIGINS_VARIABLE: &str = "OH_ALLOW_CORS_ORIGINS";
+const ORIGINS_KEY: &str = "browser.allowed_origins";
 const OLDER_REPLAY_KEY: &str = "retry_on_unrecoverable_runtime_error";
 /// Keys that hold a list, which one string can give with commas between its items.
 const LIST_KEYS: &[&str] = &[
+    ORIGINS_KEY,
     "provider_recovery.quiet_windows",
     "kubernetes.node_selector",
     "kubernetes.image_pull_secrets",
@@ -161,7 +165,17 @@ fn from_variables(variables: &BTreeMap<String, String>) -> Settings {
         let value = variables.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())?;
         Some((key, Setting { value: value.into(), given_as: name.to_owned() }))
     };
-    older.chain(ours).filter_map(setting).collect()
+    older_origins(variables).into_iter().chain(older.chain(ours).filter_map(setting)).collect()
+}
+
+fn older_origins(variables: &BTreeMap<String, String>) -> Option<(String, Setting)> {
+    let is_item = |rest: &str| rest.is_empty() || rest.strip_prefix('_').is_some_and(|n| n.parse::<u32>().is_ok());
+    let (names, values): (Vec<&str>, Vec<&str>) = (variables.iter())
+        .map(|(name, value)| (name.as_str(), value.trim()))
+        .filter(|(name, value)| name.strip_prefix(OLDER_ORIGINS_VARIABLE).is_some_and(is_item) && !value.is_empty())
+        .unzip();
+    let setting = Setting { value: values.join(",").into(), given_as: names.join(", ") };
+    (!names.is_empty()).then(|| (ORIGINS_KEY.to_owned(), setting))
 }
 
 fn from_flags(flags: &Flags) -> Settings {

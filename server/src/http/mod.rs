@@ -1,8 +1,12 @@
 //! What all routes share: the prefix that names a runtime, keys, bodies, errors and tracing.
 
 mod caller;
+pub mod edge;
 mod extract;
+mod language;
+mod pass;
 mod problem;
+pub mod socket;
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,6 +14,7 @@ use axum::{
     Router,
     extract::Request,
     http::{HeaderValue, Method, StatusCode, Uri},
+    middleware,
     response::{IntoResponse, Response},
 };
 use lifeboat_protocol::Code;
@@ -24,9 +29,11 @@ use tracing::Span;
 pub use self::{
     caller::{Caller, sent_keys},
     extract::{Body, Json, Path, Query},
+    language::{Language, Wording},
+    pass::{Pass, TicketQuery},
     problem::{Problem, ProblemBody, Reply},
 };
-use crate::{api, app::App, telemetry};
+use crate::{api, app::App, preview, telemetry};
 
 /// The `{id}` of a path that began `/r/{id}`.
 #[derive(Clone)]
@@ -42,12 +49,15 @@ pub fn service(app: Arc<App>) -> Router {
         .method_not_allowed_fallback(async |method: Method, uri: Uri| {
             Problem::from(Code::MethodNotAllowed.because(format!("{} does not take {method}", uri.path())))
         })
-        .with_state(app);
+        .with_state(app.clone());
     let trace = TraceLayer::new_for_http().make_span_with(span).on_request(()).on_response(log).on_failure(());
     // The prefix must be gone before routing, so this layer goes around the router and not inside it.
-    Router::new()
+    let routes = Router::new()
         .fallback_service(MapRequestLayer::new(strip_prefix).layer(routes))
-        .layer(CatchPanicLayer::custom(panicked))
+        .layer(middleware::from_fn_with_state(app.clone(), preview::intercept))
+        .layer(CatchPanicLayer::custom(panicked));
+    edge::Edge::new(&app.config)
+        .around(routes)
         .layer(trace)
         .layer((SetRequestIdLayer::x_request_id(MakeRequestUuid), PropagateRequestIdLayer::x_request_id()))
         .layer(MapRequestLayer::new(note_request_id))
@@ -78,10 +88,11 @@ fn strip_prefix(mut request: Request) -> Request {
     request
 }
 
-/// Leaves out the query, where some clients put their key.
+/// Leaves out the query, where some clients put their key, and a preview's ticket.
 fn span(request: &Request) -> Span {
     let id = request.headers().get("x-request-id").and_then(|id| id.to_str().ok()).unwrap_or_default();
-    let span = tracing::info_span!("request", id, method = %request.method(), path = request.uri().path());
+    let path = preview::without_ticket(request.uri().path());
+    let span = tracing::info_span!("request", id, method = %request.method(), path);
     telemetry::join_trace(&span, request.headers());
     span
 }

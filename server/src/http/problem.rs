@@ -10,14 +10,14 @@ use lifeboat_protocol::{ActionId, Code, Error, Observation};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::Json;
+use super::{Json, Language, Wording};
 
 /// Long enough for a runtime to be deleted or an action to end, short enough for a client's own timeout.
 const RETRY_AFTER_SECONDS: &str = "5";
 
 pub type Reply<T> = Result<T, Problem>;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Problem {
     pub error: Error,
     /// The action that was accepted before the error, and so can be asked about.
@@ -31,7 +31,7 @@ pub struct ProblemBody<'a> {
     /// Stable.
     code: Code,
     status: u16,
-    /// Plain, and the same for every occurrence of the code.
+    /// Plain, and the same for every occurrence of the code. Like `remedy`, it follows `Accept-Language`.
     title: &'a str,
     /// The cause of this occurrence.
     detail: &'a str,
@@ -53,14 +53,14 @@ impl From<Error> for Problem {
 }
 
 impl Problem {
-    pub fn body(&self) -> ProblemBody<'_> {
-        let meaning = self.error.code.meaning();
+    pub fn body(&self, language: Language) -> ProblemBody<'_> {
+        let (meaning, Wording { title, remedy }) = (self.error.code.meaning(), language.wording(self.error.code));
         ProblemBody {
             code: self.error.code,
             status: meaning.http_status,
-            title: meaning.message,
+            title,
             detail: &self.error.detail,
-            remedy: meaning.remedy,
+            remedy,
             retryable: meaning.retryable,
             action_id: self.action_id,
             observation: self.observation.as_deref(),
@@ -70,17 +70,29 @@ impl Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let (code, body) = (self.error.code, self.body());
+        let (code, body) = (self.error.code, self.body(Language::English));
         let status = StatusCode::from_u16(body.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let mut response = (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(body)).into_response();
         let advice = match code {
             Code::AtCapacity => Some((header::RETRY_AFTER, RETRY_AFTER_SECONDS)),
-            Code::Unauthorized => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            Code::Unauthorized | Code::BadTicket => Some((header::WWW_AUTHENTICATE, "Bearer")),
             _ => None,
         };
         response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
         // A dialect finds it here, and answers in its own shape.
-        response.extensions_mut().insert(self.error);
+        response.extensions_mut().insert(self.error.clone());
+        response.extensions_mut().insert(self);
         response
     }
+}
+
+/// Leaves any answer but a problem of this process's own making as it is.
+pub(super) fn translate(mut response: Response, language: Language) -> Response {
+    let Some(problem) = response.extensions_mut().remove::<Problem>() else { return response };
+    if language != Language::English {
+        *response.body_mut() = Json(problem.body(language)).into_response().into_body();
+        response.headers_mut().remove(header::CONTENT_LENGTH);
+    }
+    language.label(response.headers_mut());
+    response
 }

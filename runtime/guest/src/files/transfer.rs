@@ -56,7 +56,9 @@ pub fn transfer(
             // The padding after the last entry, and the word on whether the upload was complete.
             io::copy(&mut input, &mut io::sink()).map(drop).at(folder)
         }
-        PipeTarget::Process { .. } => Err(Code::Internal.because("a process is not a file to transfer")),
+        PipeTarget::Process { .. } | PipeTarget::Terminal(_) | PipeTarget::Port { .. } => {
+            Err(Code::Internal.because("this pipe is not a file to transfer"))
+        }
     }
 }
 

@@ -239,7 +239,7 @@ impl Shell {
             && command.withdraw()
         {
             cx.journal.unclaim(command.id);
-            cx.link.send(&FromGuest::Pong(Vitals { busy: true, fault: Some(fault) }));
+            cx.link.send(&FromGuest::Pong(Vitals { busy: true, fault: Some(fault), usage: None }));
         }
         command.fail(error, cx);
         self.drop_command(cx);

@@ -3,19 +3,15 @@
 use std::{
     fs::File,
     io::{self, PipeReader, PipeWriter},
-    os::{
-        fd::OwnedFd,
-        unix::fs::{FileExt, fchown},
-    },
+    os::{fd::OwnedFd, unix::fs::FileExt},
     path::Path,
 };
 
 use lifeboat_protocol::{Result, message::Secrets};
 use rustix::{
-    fs::{MemfdFlags, Mode, OFlags},
+    fs::MemfdFlags,
     io::{fcntl_dupfd_cloexec, ioctl_fionread},
     process::{Pid, Signal, getpid, kill_process_group},
-    pty::{self, OpenptFlags},
     stdio,
     termios::{self, InputModes, LocalModes, OptionalActions, OutputModes, QueueSelector, Termios, Winsize},
 };
@@ -27,6 +23,7 @@ use super::{
 use crate::{
     process::{self, Launch, spawn_failed},
     procfs::{self, Process, Table},
+    pty::Pty,
     stream::{self, Got, Outbox},
     sys,
     task::{Ready, Wants},
@@ -45,12 +42,7 @@ pub struct Terminal {
 
 impl Terminal {
     fn open(uid: u32) -> io::Result<Self> {
-        let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-        pty::unlockpt(&master)?;
-        rustix::io::ioctl_fionbio(&master, true)?;
-        let path = pty::ptsname(&master, Vec::new())?.to_string_lossy().into_owned();
-        let slave = rustix::fs::open(&path, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
-        _ = fchown(&slave, Some(uid), None);
+        let Pty { master, slave, path } = Pty::open(uid)?;
         termios::tcsetwinsize(&master, WINDOW)?;
         let mut modes = termios::tcgetattr(&slave)?;
         // Typed text is not echoed, Ctrl-C discards no output, Ctrl-S stops none, and no CR is added to it.

@@ -1,11 +1,12 @@
-use std::fs;
+use std::{fs, net::TcpListener};
 
 use lifeboat_protocol::{
     Code, Error,
     frame::{self, Frame},
-    limits::{PIPE_CHUNK_BYTES, PIPE_WINDOW_BYTES},
+    limits::{OPEN_PIPES, PIPE_CHUNK_BYTES, PIPE_WINDOW_BYTES},
     message::{FromGuest, PipeId, PipeTarget, ToGuest},
 };
+use serde_json::json;
 
 use crate::harness::*;
 
@@ -35,7 +36,7 @@ fn download(guest: &mut Guest, pipe: PipeId) -> (Vec<u8>, Option<Error>) {
     loop {
         let next = guest.expect_frame(|frame| match frame {
             Frame::Data(of, bytes) if *of == pipe => Some(Ok(bytes.clone())),
-            Frame::Message(FromGuest::PipeClosed { pipe: of, error }) if *of == pipe => Some(Err(error.clone())),
+            Frame::Message(FromGuest::PipeClosed { pipe: of, error, .. }) if *of == pipe => Some(Err(error.clone())),
             _ => None,
         });
         match next {
@@ -90,4 +91,40 @@ fn a_process_is_talked_to_and_its_failure_explained() {
     guest.send(ToGuest::PipeEof(1));
     let (data, error) = download(&mut guest, 1);
     assert_eq!((&data[..], error.unwrap().detail.as_str()), (&b"HELLO"[..], "sh ended with status 3\nbroken"));
+}
+
+#[test]
+fn what_only_a_later_release_could_read_is_answered() {
+    let mut guest = Guest::new();
+    let (action, mut wire) = (run("true"), Vec::new());
+    let mut start = serde_json::to_value(&action).unwrap();
+    start["action"]["kind"] = "teleport".into();
+    for message in [
+        json!({"start": start}),
+        json!({"open_pipe": {"pipe": 1, "scope": null, "target": {"wormhole": {}}}}),
+        json!({"hum": "a secret tune"}),
+    ] {
+        frame::encode_message(&message, &mut wire);
+    }
+    guest.write(&wire);
+    let error = guest.finished(action.id).error.unwrap();
+    assert!(error.code == Code::Unsupported && error.message.contains("teleport"), "{error:?}");
+    assert!(download(&mut guest, 1).1.unwrap().detail.contains("wormhole"));
+    guest.expect(|message| (*message == FromGuest::Unreadable("hum".into())).then_some(()));
+}
+
+#[test]
+fn connections_are_limited_and_keep_the_guest_busy() {
+    let (mut guest, listener) = (Guest::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = PipeTarget::Port { port: listener.local_addr().unwrap().port(), shared_network: false };
+    let connect = |pipe| {
+        open(&mut guest, pipe as PipeId, port.clone());
+        listener.accept().unwrap()
+    };
+    let connections: Vec<_> = (1..=OPEN_PIPES).map(connect).collect();
+    open(&mut guest, 0, port);
+    assert_eq!(download(&mut guest, 0).1.unwrap().code, Code::AtCapacity);
+    assert!(guest.ping().busy);
+    drop(connections);
+    eventually(|| (!guest.ping().busy).then_some(()));
 }

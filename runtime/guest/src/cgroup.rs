@@ -1,0 +1,55 @@
+//! The files of the guest's own control group, in either version.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use crate::procfs::field;
+
+/// The figures that are read come within this much of the longest file, `memory.stat`.
+const FILE_BYTES: usize = 4096;
+
+pub struct Cgroups {
+    pub mount: PathBuf,
+    /// The text of `/proc/self/cgroup`.
+    pub memberships: String,
+}
+
+/// Kept open, so that a reading costs one system call.
+pub struct Gauge(File);
+
+impl Cgroups {
+    pub fn own() -> Self {
+        let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        Self { mount: "/sys/fs/cgroup".into(), memberships }
+    }
+
+    pub fn v1(&self, controller: &str, name: &str) -> Option<Gauge> {
+        self.open(controller, name)
+    }
+
+    pub fn v2(&self, name: &str) -> Option<Gauge> {
+        self.open("", name)
+    }
+
+    fn open(&self, controller: &str, name: &str) -> Option<Gauge> {
+        let group = self.memberships.lines().find_map(|line| {
+            let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+            controllers.split(',').any(|listed| listed == controller).then(|| group.trim_start_matches('/'))
+        });
+        // A container's mount starts at its own group, whatever path the kernel lists for it.
+        let places = [Path::new(group.unwrap_or_default()).join(name), name.into()];
+        places.iter().find_map(|place| File::open(self.mount.join(controller).join(place)).ok()).map(Gauge)
+    }
+}
+
+impl Gauge {
+    /// The number after `label`, which is empty for a file of one number.
+    pub fn read(&self, label: &str) -> Option<u64> {
+        let mut text = [0; FILE_BYTES];
+        let length = self.0.read_at(&mut text, 0).ok()?;
+        field(&String::from_utf8_lossy(&text[..length]), label)
+    }
+}

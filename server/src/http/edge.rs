@@ -1,0 +1,134 @@
+//! What a browser needs of every answer, whichever replica gives it: CORS, a check of a WebSocket's origin, and errors
+//! in its reader's language. A forwarded request passes here more than once, so each step can be repeated.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    http::{HeaderMap, HeaderName, HeaderValue, header},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+};
+use lifeboat_protocol::{Code, Error};
+use reqwest::Url;
+use tower::{Layer, ServiceExt};
+use tower_http::cors::{AllowCredentials, AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
+
+use super::{Language, Problem, problem};
+use crate::{
+    config::{AllowedOrigin, Browser, Config},
+    preview::Visit,
+};
+
+/// Besides those that a page may always read.
+const EXPOSED: [&str; 8] = [
+    "content-disposition",
+    "idempotency-key",
+    "lifeboat-role",
+    "location",
+    "mcp-session-id",
+    "retry-after",
+    "www-authenticate",
+    "x-request-id",
+];
+const PREFLIGHT_KEPT: Duration = Duration::from_secs(600);
+
+#[derive(Clone)]
+pub struct Edge(Arc<Rules>);
+
+struct Rules {
+    browser: Browser,
+    public_origin: Option<String>,
+    /// `None` if no other origin is allowed.
+    cors: Option<CorsLayer>,
+}
+
+impl Edge {
+    pub fn new(config: &Config) -> Self {
+        let public_url = config.public_url.as_deref().and_then(|url| Url::parse(url).ok());
+        Self(Arc::new(Rules {
+            browser: config.browser.clone(),
+            public_origin: public_url.map(|url| url.origin().ascii_serialization()),
+            cors: (!config.browser.allowed_origins.is_empty()).then(|| cors(&config.browser)),
+        }))
+    }
+
+    pub fn around(self, routes: Router) -> Router {
+        routes.layer(middleware::from_fn_with_state(self, pass))
+    }
+}
+
+fn cors(browser: &Browser) -> CorsLayer {
+    let (browser, mut named) = (browser.clone(), browser.clone());
+    // Lifeboat has no cookies, but a proxy before it may, and those are not for just any page.
+    named.allowed_origins.retain(|allowed| *allowed != AllowedOrigin::Any);
+    CorsLayer::new()
+        .allow_origin(AllowOrigin::predicate(move |origin, _| origin.to_str().is_ok_and(|text| browser.allows(text))))
+        .allow_credentials(AllowCredentials::predicate(move |origin, _| {
+            origin.to_str().is_ok_and(|text| named.allows(text))
+        }))
+        .allow_methods(AllowMethods::mirror_request())
+        .allow_headers(AllowHeaders::mirror_request())
+        .allow_private_network(true)
+        .expose_headers(EXPOSED.map(HeaderName::from_static))
+        .max_age(PREFLIGHT_KEPT)
+        .vary(Vec::<HeaderName>::new())
+}
+
+async fn pass(State(Edge(rules)): State<Edge>, mut request: Request, next: Next) -> Response {
+    let (language, visit) = (Language::of(request.headers()), Visit::of(&request, &rules.browser));
+    let response = match (rules.foreign_socket(request.headers(), visit), visit, &rules.cors) {
+        (Some(error), ..) => Problem::from(error).into_response(),
+        (None, Some(visit), _) => {
+            request.extensions_mut().insert(visit);
+            next.run(request).await
+        }
+        (None, None, Some(cors)) => {
+            let Ok(mut response) = cors.layer(next).oneshot(request).await;
+            vary(response.headers_mut(), "origin");
+            response
+        }
+        (None, None, None) => next.run(request).await,
+    };
+    problem::translate(response, language)
+}
+
+impl Rules {
+    /// Browsers apply no CORS to a WebSocket. A client that names no origin is no page.
+    fn foreign_socket(&self, request: &HeaderMap, visit: Option<Visit>) -> Option<Error> {
+        let origin = origin(request).filter(|_| request.contains_key(header::UPGRADE))?;
+        let admitted = is_own(origin, request)
+            || self.public_origin.as_deref() == Some(origin)
+            || self.browser.allows(origin)
+            || (origin == "null" && matches!(visit, Some(Visit::ByPath)));
+        (!admitted).then(|| foreign(origin))
+    }
+}
+
+pub fn foreign(origin: &str) -> Error {
+    Code::ForeignOrigin.because(format!("`{origin}` is neither this address's own origin nor an allowed one"))
+}
+
+pub fn origin(request: &HeaderMap) -> Option<&str> {
+    request.get(header::ORIGIN).map(|origin| origin.to_str().unwrap_or_default())
+}
+
+/// The scheme is not compared, since a proxy may have ended TLS.
+pub fn is_own(origin: &str, request: &HeaderMap) -> bool {
+    let host = request.get(header::HOST).and_then(|host| host.to_str().ok());
+    let own = |((scheme, _), host)| Url::parse(&format!("{scheme}://{host}")).ok().map(|url| url.origin());
+    let own = origin.split_once("://").zip(host).and_then(own);
+    own.is_some_and(|own| Url::parse(origin).is_ok_and(|url| url.origin() == own))
+}
+
+/// Adds to `Vary`, once.
+pub(super) fn vary(response: &mut HeaderMap, name: &'static str) {
+    let mut names: Vec<&str> = response.get_all(header::VARY).iter().filter_map(|line| line.to_str().ok()).collect();
+    if !names.iter().flat_map(|line| line.split(',')).any(|listed| listed.trim() == name) {
+        names.push(name);
+        if let Ok(line) = HeaderValue::try_from(names.join(", ")) {
+            response.insert(header::VARY, line);
+        }
+    }
+}

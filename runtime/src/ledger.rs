@@ -6,7 +6,7 @@ use lifeboat_protocol::{
     ActionId, CheckpointId, ConversationId, Error, Result, RuntimeId, Scope,
     event::RecoveryAttempt,
     message::Secrets,
-    observation::{Live, Loss},
+    observation::{Live, Loss, Recovery},
     state::{RuntimeSpec, RuntimeStatus},
 };
 use serde::{Deserialize, Serialize};
@@ -68,6 +68,12 @@ pub struct Record {
     /// Losses of a recovery that has not ended yet. Kept here so that a dying server cannot forget them.
     pub(crate) unreported_losses: Vec<Loss>,
     pub(crate) notices: Notices,
+    /// How often it has come back from a fault. A wake-up or a migration on request is none.
+    #[serde(default)]
+    pub recoveries: u64,
+    /// When the latest of those ended, and its notice.
+    #[serde(default)]
+    pub last_recovery: Option<(Timestamp, Recovery)>,
 }
 
 /// The request that made something, so that a repeat of it finds the same thing.

@@ -71,6 +71,8 @@ impl Record {
             checkpoint_due: false,
             unreported_losses: Vec::new(),
             notices: Default::default(),
+            recoveries: 0,
+            last_recovery: None,
         }
     }
 }

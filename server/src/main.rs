@@ -11,6 +11,7 @@ mod checkpoints;
 mod cli;
 mod cluster;
 mod config;
+mod console;
 mod conversation;
 mod dialect;
 mod editor;

@@ -1,13 +1,14 @@
 //! Black-box tests of the real binary, one module a topic.
 //!
-//! A test that needs Docker has `docker` in its path, and one that needs PostgreSQL `postgres`, so that
-//! `tests/run` can leave it out and name it.
+//! A test that needs Docker has `docker` in its path, one that needs PostgreSQL `postgres`, and one that needs
+//! a browser `chromium`, so that `tests/run` can leave it out and name it.
 
 mod actions;
 mod agent;
 mod bad_input;
 mod browser;
 mod cases;
+mod console;
 mod dialects;
 mod docker;
 mod first_run;

@@ -268,7 +268,12 @@ impl Supervisor {
             from_checkpoint: files == Files::FromCheckpoint,
             ended_jobs: if new_guest { &welcome.ended_jobs } else { &[] },
         };
-        self.record.notices.add(Timestamp::now(), account.into_notice());
+        let (now, notice) = (Timestamp::now(), account.into_notice());
+        if cause != Cause::Requested {
+            self.record.recoveries += 1;
+            self.record.last_recovery = Some((now, notice.clone()));
+        }
+        self.record.notices.add(now, notice);
     }
 
     /// Takes up work with the container's own guest.

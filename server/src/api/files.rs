@@ -1,17 +1,22 @@
 //! Files and folders as raw bytes, streamed: the server holds one window of a transfer at most.
 
+use std::sync::Arc;
+
 use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use lifeboat_protocol::{Code, Result, RuntimeId, limits::UPLOAD_BYTES, message::PipeTarget};
+use lifeboat_protocol::{
+    Action, Code, Result, RuntimeId, action::List, limits::UPLOAD_BYTES, message::PipeTarget, observation::Entry,
+};
 use lifeboat_runtime::Runtime;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    http::{Body, Caller, Pass, Path, Query, Reply, TicketQuery},
+    actions::{self, Call, Target},
+    http::{Body, Caller, Json, Pass, Path, Query, Reply, TicketQuery},
     tickets::Grant,
 };
 
@@ -85,6 +90,35 @@ pub async fn upload_file(
     body: Body,
 ) -> Reply<StatusCode> {
     upload(&caller, id, PipeTarget::WriteFile { path, user, mode: mode.bits()? }, body).await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Folder {
+    /// Absolute.
+    path: String,
+    items: Vec<Entry>,
+    /// There are more than the first 2,000.
+    truncated: bool,
+}
+
+/// List a folder
+///
+/// Unlike the `list` action, it leaves the runtime's recovery notices for whoever works there.
+#[utoipa::path(get, path = "/api/runtimes/{id}/entries", tag = "files", params(("id" = RuntimeId, Path), Place),
+    responses((status = OK, body = Folder)))]
+pub async fn list_folder(
+    caller: Caller,
+    Path(id): Path<RuntimeId>,
+    Query(Place { path, user }): Query<Place>,
+) -> Reply<Json<Folder>> {
+    let action = Action::List(List { path: Some(path.clone()), user, ..List::default() });
+    let call = Call { target: Target::runtime(caller.runtime(id)?), action, origin: None, unseen: true };
+    let listed = Arc::unwrap_or_clone(actions::perform(&caller.app, call).await?);
+    if let Some(error) = listed.error {
+        return Err(error.code.because(error.message).into());
+    }
+    let (path, items) = (listed.path.unwrap_or(path), listed.entries.unwrap_or_default());
+    Ok(Json(Folder { path, items, truncated: listed.truncated }))
 }
 
 /// Download a folder as tar

@@ -10,6 +10,7 @@ mod images;
 mod log;
 mod mcp;
 mod metrics;
+mod overview;
 mod page;
 mod runtimes;
 mod secrets;
@@ -53,11 +54,13 @@ pub fn router() -> Router<Arc<App>> {
         .routes(routes!(runtimes::get_runtime, runtimes::delete_runtime))
         .routes(routes!(runtimes::migrate_runtime))
         .routes(routes!(runtimes::get_pool))
+        .routes(routes!(overview::read_overview))
         .routes(routes!(actions::run_in_addressed_runtime))
         .routes(routes!(actions::run_in_runtime))
         .routes(routes!(actions::get_runtime_action, actions::cancel_runtime_action))
         .routes(routes!(files::download_file, files::upload_file))
         .routes(routes!(files::download_archive, files::upload_archive))
+        .routes(routes!(files::list_folder))
         .routes(routes!(checkpoints::take_checkpoint))
         .routes(routes!(checkpoints::list_checkpoints))
         .routes(routes!(checkpoints::get_checkpoint, checkpoints::delete_checkpoint))
@@ -80,7 +83,7 @@ pub fn router() -> Router<Arc<App>> {
         .routes(routes!(secrets::set_conversation_secrets, secrets::list_conversation_secrets))
         .split_for_parts();
     describe_what_all_share(&mut document);
-    router.merge(SwaggerUi::new("/docs").url("/openapi.json", document))
+    router.merge(SwaggerUi::new("/docs").url("/openapi.json", document)).merge(crate::console::router())
 }
 
 /// Any route can answer with a problem, and takes the key as a bearer token.

@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use lifeboat_protocol::{
     Code, RuntimeId,
+    observation::Recovery,
     state::{Migration, Network, RuntimeSpec, RuntimeStatus},
 };
 use lifeboat_runtime::{Record, Runtime};
@@ -45,10 +46,23 @@ pub struct RuntimeInfo {
     labels: BTreeMap<String, String>,
     #[schema(value_type = String, format = DateTime)]
     created_at: Timestamp,
+    /// How often it has come back from a fault.
+    recoveries: u64,
+    last_recovery: Option<LastRecovery>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct LastRecovery {
+    /// When it ended.
+    #[schema(value_type = String, format = DateTime)]
+    at: Timestamp,
+    #[serde(flatten)]
+    notice: Recovery,
 }
 
 fn describe(caller: &Caller, runtime: &Runtime) -> RuntimeInfo {
-    let Record { id, status, generation, container, image, layout, spec, created_at, .. } = &*runtime.record();
+    let record = runtime.record();
+    let Record { id, status, generation, container, image, layout, spec, created_at, .. } = &*record;
     RuntimeInfo {
         id: *id,
         status: *status,
@@ -66,6 +80,8 @@ fn describe(caller: &Caller, runtime: &Runtime) -> RuntimeInfo {
         runtime_class: spec.runtime_class.clone(),
         labels: spec.labels.clone(),
         created_at: *created_at,
+        recoveries: record.recoveries,
+        last_recovery: record.last_recovery.clone().map(|(at, notice)| LastRecovery { at, notice }),
     }
 }
 
@@ -73,11 +89,11 @@ fn describe(caller: &Caller, runtime: &Runtime) -> RuntimeInfo {
 #[into_params(parameter_in = Query)]
 pub struct LabelQuery {
     /// `name=value`, or `name` for any value.
-    label: Option<String>,
+    pub label: Option<String>,
 }
 
 impl LabelQuery {
-    fn matches(&self, runtime: &Runtime) -> bool {
+    pub fn matches(&self, runtime: &Runtime) -> bool {
         let labels = &runtime.record().spec.labels;
         self.label.as_ref().is_none_or(|label| match label.split_once('=') {
             Some((name, value)) => labels.get(name).is_some_and(|set| set == value),

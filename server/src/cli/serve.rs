@@ -102,8 +102,9 @@ pub async fn work_until(app: Arc<App>, stop: impl Future<Output = ()>, answered:
 }
 
 pub fn greet(config: &Config, source: &Source, address: SocketAddr) {
-    let mut text =
-        format!("Lifeboat is listening on http://{address}\nThe API is described at http://{address}/docs\n");
+    let mut text = format!(
+        "Lifeboat is listening on http://{address}\nThe console is at http://{address}/console, and the API is described at http://{address}/docs\n"
+    );
     text += &match source {
         Source::Variable(_) => format!("Its key is the value of {source}.\n"),
         Source::File(_) => format!("Its key is in {source}\n"),

@@ -102,6 +102,16 @@ impl Store {
         self.column(&sql, &values).await?.iter().map(|id| uuid(id).map(ConversationId)).collect()
     }
 
+    /// Where every conversation runs and how it stands, newest first. No state or event is decoded.
+    pub async fn census(&self) -> Result<Vec<(ConversationId, RuntimeId, ExecutionStatus)>> {
+        let sql = "SELECT id, runtime_id, status FROM conversations ORDER BY created_at DESC, id DESC";
+        let read = |(id, runtime, status): (Vec<u8>, Vec<u8>, Vec<u8>)| {
+            let status = serde_json::from_value(String::from_utf8_lossy(&status).into()).map_err(failed)?;
+            Ok((uuid(&id)?.into(), uuid(&runtime)?.into(), status))
+        };
+        self.rows(sql, &[]).await?.into_iter().map(read).collect()
+    }
+
     /// The events from `after + 1` on, with no gaps: `limit` of them, or fewer if they are large or the log ends.
     pub async fn events(&self, conversation: ConversationId, after: u64, limit: u32) -> Result<Vec<Vec<u8>>> {
         // Neither database reads a payload to learn its length.

@@ -3,6 +3,7 @@
 mod agent;
 mod builds;
 mod chaos;
+mod chromium;
 mod comeback;
 mod engine_faults;
 mod engine_setups;

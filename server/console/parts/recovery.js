@@ -1,0 +1,19 @@
+// The words for a runtime's recoveries.
+
+import { h } from "../lib/dom.js";
+import { count, list } from "../lib/format.js";
+import { t, term } from "../lib/i18n.js";
+import { clock } from "./clock.js";
+import { icon } from "./icons.js";
+
+export function losses({ lost }) {
+  if (!lost.length) return t("recovery.lost_nothing");
+  const named = t("recovery.lost", { what: list(lost.map((loss) => term("loss", loss))) });
+  return lost.every((loss) => ["processes", "shell_state"].includes(loss)) ? `${named} ${t("recovery.files_kept")}` : named;
+}
+
+export function recoverySummary({ recoveries, last_recovery: last }) {
+  if (!last) return h("p.recoveries.muted", icon("buoy"), t("recovery.none"));
+  const total = recoveries === 1 ? t("recovery.one") : t("recovery.many", { count: count(recoveries) });
+  return h("p.recoveries", icon("buoy"), h("span", h("strong", total), " · ", term("cause", last.cause), " · ", clock("ago", last.at)));
+}

@@ -1,0 +1,46 @@
+// An action or a model's call in one line: an icon, a verb, and what it acts on.
+
+import { term } from "../lib/i18n.js";
+
+const ICONS = {
+  read: "file", write: "edit", edit: "edit", insert: "edit", undo: "edit",
+  list: "folder", glob: "search", grep: "search", mcp: "tool", mcp_tools: "tool",
+};
+const EDITOR_VERBS = { view: "read", create: "write", str_replace: "edit", insert: "insert", undo_edit: "undo" };
+
+const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+const described = (kind, subject) => ({ iconName: ICONS[kind] ?? "terminal", verb: term("verb", kind), subject: String(subject ?? "") });
+
+export function describeAction(action) {
+  const { kind, command, argv, code, text, pattern, path, server, tool, job } = action;
+  const mcp = server && [server, tool].filter(Boolean).join(" · ");
+  return described(kind, command ?? argv?.map(quoted).join(" ") ?? code ?? text ?? pattern ?? path ?? mcp ?? job);
+}
+
+/** A model's arguments need not be JSON, or an object. */
+export function argumentsOf(call) {
+  try {
+    const parsed = JSON.parse(call.arguments);
+    return parsed?.constructor === Object ? parsed : null;
+  } catch {
+    return null;
+  }
+}
+
+/** `tool` is null for a call that cannot be made. A call that only says something has it in `words`. */
+export function describeCall(call, tool) {
+  const given = argumentsOf(call) ?? {};
+  switch (tool) {
+    case "terminal":
+      return described(given.is_input === true ? "input" : given.command ? "run" : "poll", given.command);
+    case "file_editor":
+      return described(EDITOR_VERBS[given.command], given.path);
+    case "glob":
+    case "grep":
+      return described(tool, given.pattern);
+    default: {
+      const words = { think: given.thought, finish: given.message }[tool];
+      return { iconName: "tool", verb: term("verb", "mcp"), subject: call.name, words };
+    }
+  }
+}

@@ -1,0 +1,117 @@
+// Turns a stretch of the log into the timeline's entries: an action joins its outcome, a recovery what it lost, and a
+// model's call the actions that carried it out. The stretch may begin and end anywhere.
+
+import { argumentsOf } from "./describe.js";
+
+const ACTIONS_OF_TOOL = {
+  terminal: ["run", "input", "poll", "interrupt", "close_shell"],
+  file_editor: ["read", "list", "write", "edit", "insert", "undo"],
+  glob: ["glob"],
+  grep: ["grep"],
+  mcp: ["mcp"],
+};
+const SHELL_ACTIONS = ACTIONS_OF_TOOL.terminal;
+
+/** A tool is a name, or an object with one key. */
+export const toolName = (tool) => (tool && typeof tool === "object" ? Object.keys(tool)[0] : tool);
+
+/** The log does not say whose an action is. Calls run in order, so one that fits the first open call is its. */
+function carriesOut(action, { call, tool }) {
+  const fits = ACTIONS_OF_TOOL[toolName(tool)]?.includes(action.kind) && !action.shell;
+  return fits && (action.kind !== "run" || action.command === argumentsOf(call)?.command);
+}
+
+/**
+ * Each entry has a `key`, a `kind` and its first `event`. `revision` changes when a later event changes it.
+ * `lastRecovery` is the runtime's: between actions, only that says how a recovery ended.
+ */
+export function fold(events, lastRecovery) {
+  const [entries, actions, shells, waits] = [[], new Map(), new Map(), new Map()];
+  let [calls, recoveries, status] = [[], [], null];
+
+  const entry = (kind, event, more) => ({ key: String(event.seq), kind, event, revision: 0, ...more });
+  const add = (...parts) => entries[entries.push(entry(...parts)) - 1];
+  const revise = (changed, more) => changed && Object.assign(changed, more, { revision: changed.revision + 1 });
+  const endWait = (shell) => {
+    revise(waits.get(shell), { over: true });
+    waits.delete(shell);
+  };
+
+  /** Gives a notice to the attempt that it ends, and says whether that is in this stretch. */
+  function conclude(notice) {
+    const index = recoveries.findIndex(({ event }) => event.cause === notice.cause && event.method === notice.method);
+    revise(recoveries[index], { notice });
+    recoveries = recoveries.slice(index + 1);
+    return index >= 0;
+  }
+
+  const handlers = {
+    action(event) {
+      const { action } = event;
+      const byAgent = Boolean(calls[0] && carriesOut(action, calls[0]));
+      if (byAgent) calls[0].begun = true;
+      const added = add("action", event, { action, byAgent });
+      actions.set(event.action_id, added);
+      if (SHELL_ACTIONS.includes(action.kind)) added.shell = action.shell ?? "default";
+    },
+    observation(event) {
+      const { observation } = event;
+      const ended = actions.get(event.action_id) ?? add("action", event);
+      revise(ended, { observation, endedAt: event.timestamp, notices: observation.recoveries.filter((notice) => !conclude(notice)) });
+      if (!ended.shell || observation.error?.code === "shell_busy") return;
+      revise(shells.get(ended.shell), { open: false });
+      shells.set(ended.shell, revise(ended, { open: ["running", "waiting_for_input"].includes(observation.status) }));
+    },
+    recovery(event) {
+      // A further attempt means that the one before it failed.
+      if (event.attempt > 1 && recoveries.at(-1)?.event.method !== event.method) recoveries.pop();
+      recoveries.push(add("recovery", event));
+    },
+    error(event) {
+      recoveries = [];
+      add("error", event);
+    },
+    model_reply(event) {
+      const { text, reasoning, tool_calls: made = [] } = event.message;
+      endWait(undefined);
+      if (text.trim() || reasoning) add("reply", event);
+      calls.push(...made.map((call, part) => entry("call", event, { key: `${event.seq}.${part}`, call, tool: event.tools[part] })));
+    },
+    tool_result(event) {
+      const { outcome, call: place } = event;
+      const key = `${place.seq}.${place.part ?? 0}`;
+      const { call = { name: event.name }, tool = outcome.tool, begun = null } = calls.find((open) => open.key === key) ?? { begun: true };
+      calls = calls.filter((open) => open.key !== key);
+      const toldByActions = begun && outcome.status === "answered" && toolName(tool) in ACTIONS_OF_TOOL;
+      if (!toldByActions) add("call", event, { call, tool, outcome });
+    },
+    runtime_recovery_scheduled(event) {
+      endWait(event.shell);
+      waits.set(event.shell, add("wait", event));
+    },
+    runtime_recovery_injected(event) {
+      endWait(event.shell);
+      add(event.kind, event);
+    },
+    runtime_recovery_exhausted: (event) => handlers.runtime_recovery_injected(event),
+    status(event) {
+      const [before, now] = [status, event.execution_status];
+      status = now;
+      if (now !== "running") endWait(undefined);
+      if (["finished", "stuck"].includes(now)) add("milestone", event, { name: now });
+      if (now === "running" && ["paused", "error", "stuck"].includes(before)) add("milestone", event, { name: "resumed" });
+      if (now === "running" && before === "waiting_for_confirmation") add("milestone", event, { name: "allowed" });
+    },
+    pause: (event) => add("milestone", event, { name: "paused" }),
+    interrupt: (event) => add("milestone", event, { name: "interrupted" }),
+    usage() {},
+  };
+
+  for (const event of events) {
+    if (Object.hasOwn(handlers, event.kind)) handlers[event.kind](event);
+    else add(event.kind, event);
+  }
+  const latest = recoveries.findLast(({ event }) => Date.parse(event.timestamp) <= Date.parse(lastRecovery?.at));
+  if (latest && latest.event.method === lastRecovery.method) revise(latest, { notice: lastRecovery });
+  return { entries, pendingCalls: calls.filter((call) => !call.begun), busy: calls.length > 0 };
+}

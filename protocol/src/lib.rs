@@ -23,3 +23,8 @@ pub use action::Action;
 pub use error::{Code, Error, Result};
 pub use ids::{ActionId, CheckpointId, ConversationId, RuntimeId, Scope};
 pub use observation::{Observation, Status};
+
+/// Any text as one word of a POSIX shell.
+pub fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

@@ -98,7 +98,13 @@ impl Runtime {
 
     /// Wakes the runtime, or waits for its recovery, if need be.
     pub async fn open_pipe(&self, scope: Scope, target: PipeTarget) -> Result<Pipe> {
-        self.ask(Request::Pipes).await?.open(scope, target).await
+        match self.ask(Request::Pipes).await?.open(scope, target.clone()).await {
+            // The link broke a moment before the supervisor noticed.
+            Err(error) if error.code == Code::RuntimeDisconnected => {
+                self.ask(Request::Pipes).await?.open(scope, target).await
+            }
+            outcome => outcome,
+        }
     }
 
     /// In plain words, what broke the link of a pipe that was open at `since`.

@@ -116,7 +116,7 @@ impl Source {
     pub fn shell_expression(&self) -> String {
         match self {
             Self::Variable(name) => format!("${name}"),
-            Self::File(path) => format!("$(cat '{}')", path.to_string_lossy().replace('\'', r"'\''")),
+            Self::File(path) => format!("$(cat {})", lifeboat_protocol::quote(&path.to_string_lossy())),
         }
     }
 }

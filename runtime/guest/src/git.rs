@@ -1,8 +1,6 @@
 //! Lets `git` use a provider's token over HTTPS. The token stays in its variable: no file and no URL holds it.
 
-use lifeboat_protocol::message::Secrets;
-
-use crate::shell::quote;
+use lifeboat_protocol::{message::Secrets, quote};
 
 /// What `git -c` sets. Unlike `GIT_CONFIG_COUNT` it works in every release, and leaves a user's own settings alone.
 const VARIABLE: &str = "GIT_CONFIG_PARAMETERS";

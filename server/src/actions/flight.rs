@@ -100,7 +100,7 @@ impl Flights {
     }
 
     pub fn any_in(&self, scope: Scope) -> bool {
-        !self.ids_in(scope).is_empty()
+        self.0.lock().by_id.values().any(|flight| flight.scope == scope)
     }
 }
 

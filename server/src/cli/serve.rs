@@ -9,6 +9,7 @@ use std::{
 use anyhow::Context;
 use axum::serve::ListenerExt;
 use futures::FutureExt;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -25,8 +26,11 @@ use crate::{
 
 /// For the last answers to reach callers who were sent away.
 pub const FAREWELL: Duration = Duration::from_millis(500);
+/// No more, since the local engine's commands inherit it, and some programs close every possible descriptor.
+const DESCRIPTORS: u64 = 65_536;
 
 pub async fn serve(config: Config) -> anyhow::Result<()> {
+    allow_more_descriptors();
     if let Some(url) = config.database_url.clone() {
         return cluster::serve(config, url).await;
     }
@@ -36,6 +40,15 @@ pub async fn serve(config: Config) -> anyhow::Result<()> {
     greet(&app.config, &app.keys.source, reachable(listener.local_addr()?));
     tokio::spawn(warn_of_a_missing_engine(app.clone()));
     run(app, listener, stop).await
+}
+
+/// Each runtime and each subscriber takes one, and most shells start a program with 1,024.
+fn allow_more_descriptors() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(DESCRIPTORS).min(DESCRIPTORS);
+    if current.is_some_and(|current| current < wanted) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    }
 }
 
 pub async fn address(config: &Config) -> anyhow::Result<SocketAddr> {

@@ -150,7 +150,7 @@ impl Conversation {
     }
 }
 
-/// The present, as precisely as the store keeps it.
+/// The present, as precisely as the store keeps it and a Python client can send it back.
 pub fn now() -> Timestamp {
     let now = Timestamp::now();
     Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now)

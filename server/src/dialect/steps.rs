@@ -72,8 +72,3 @@ pub fn remarks(observation: &Observation) -> String {
     let memory = observation.oom_killed.then(|| "A process was killed because the sandbox ran out of memory.".into());
     failure.chain(memory).chain(observation.notes.iter().cloned()).map(|remark| format!("[{remark}]\n")).collect()
 }
-
-/// `text` as one word of a shell command.
-pub fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
-}

@@ -12,7 +12,7 @@ use lifeboat_protocol::{
     limits::{PATH_BYTES, PIPE_CHUNK_BYTES, UPLOAD_BYTES},
     message::PipeTarget,
 };
-use lifeboat_runtime::{Pipe, Runtime};
+use lifeboat_runtime::Runtime;
 use tar::{EntryType, Header};
 use tokio::{io::AsyncWriteExt, sync::mpsc};
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
@@ -22,6 +22,8 @@ use crate::app::App;
 
 /// Chunks between a converting thread and its reader.
 const CHUNKS_AHEAD: usize = 4;
+/// Each read or write of a spool is a trip to another thread.
+const SPOOL_STEP_BYTES: usize = 4 * PIPE_CHUNK_BYTES;
 /// A transfer that a lost container broke is sent again, as an action would be.
 const DELIVERIES: u32 = 3;
 
@@ -35,12 +37,13 @@ fn spool_failed(error: io::Error) -> Error {
 
 impl Spool {
     pub async fn fill(app: &App, mut contents: impl Stream<Item = Result<Bytes>> + Unpin) -> Result<Self> {
-        let mut file = tokio::fs::File::from(tempfile::tempfile_in(&app.config.data_dir).map_err(spool_failed)?);
+        let file = tokio::fs::File::from(tempfile::tempfile_in(&app.config.data_dir).map_err(spool_failed)?);
+        let mut file = tokio::io::BufWriter::with_capacity(SPOOL_STEP_BYTES, file);
         while let Some(chunk) = contents.try_next().await? {
             file.write_all(&chunk).await.map_err(spool_failed)?;
         }
         file.flush().await.map_err(spool_failed)?;
-        Ok(Self(file.into_std().await))
+        Ok(Self(file.into_inner().into_std().await))
     }
 
     pub fn rewound(&self) -> Result<File> {
@@ -49,7 +52,7 @@ impl Spool {
 
     pub async fn save(&self, runtime: &Runtime, path: String) -> Result<()> {
         let contents = |file: File| {
-            ReaderStream::with_capacity(tokio::fs::File::from(file), 8 * PIPE_CHUNK_BYTES).map_err(spool_failed)
+            ReaderStream::with_capacity(tokio::fs::File::from(file), SPOOL_STEP_BYTES).map_err(spool_failed)
         };
         self.deliver(runtime, PipeTarget::WriteFile { path, user: None, mode: None }, contents).await
     }
@@ -67,7 +70,7 @@ impl Spool {
     {
         let mut attempt = 1;
         loop {
-            let pipe = open_pipe(runtime, target.clone()).await?;
+            let pipe = runtime.open_pipe(None, target.clone()).await?;
             match pipe.upload(contents(self.rewound()?)).await {
                 Err(error) if error.code == Code::RuntimeDisconnected && attempt < DELIVERIES => attempt += 1,
                 outcome => return outcome,
@@ -76,23 +79,16 @@ impl Spool {
     }
 }
 
-/// Asks twice, since the link may have broken a moment before the supervisor noticed.
-pub async fn open_pipe(runtime: &Runtime, target: PipeTarget) -> Result<Pipe> {
-    match runtime.open_pipe(None, target.clone()).await {
-        Err(error) if error.code == Code::RuntimeDisconnected => runtime.open_pipe(None, target).await,
-        outcome => outcome,
-    }
-}
-
 /// A zip of a folder's contents, or of one file. A failure midway is the stream's last item.
 pub async fn download(runtime: &Runtime, path: &str) -> Result<impl Stream<Item = io::Result<Bytes>> + use<>> {
-    let (pipe, lone_file) = match open_pipe(runtime, PipeTarget::ReadArchive { path: path.into(), user: None }).await {
-        Err(error) if error.code == Code::NotADirectory => {
-            let file = open_pipe(runtime, PipeTarget::ReadFile { path: path.into(), user: None }).await?;
-            (file, path.rsplit('/').next().map(str::to_owned))
-        }
-        folder => (folder?, None),
-    };
+    let (pipe, lone_file) =
+        match runtime.open_pipe(None, PipeTarget::ReadArchive { path: path.into(), user: None }).await {
+            Err(error) if error.code == Code::NotADirectory => {
+                let file = runtime.open_pipe(None, PipeTarget::ReadFile { path: path.into(), user: None }).await?;
+                (file, path.rsplit('/').next().map(str::to_owned))
+            }
+            folder => (folder?, None),
+        };
     let (size, mut input) = (pipe.size, SyncIoBridge::new(StreamReader::new(pipe.reader.map_err(io::Error::other))));
     Ok(written_by(move |output| {
         let mut zip = ZipWriter::new_stream(output);

@@ -92,6 +92,8 @@ pub fn render(app: &App) -> Result<String, std::fmt::Error> {
     registry.register("store_commits", "Commits", ConstCounter::new(commits.count));
     registry.register("store_commits_failed", "Commits that failed", ConstCounter::new(commits.failed));
     registry.register("store_commit_seconds", "Time spent waiting for commits", ConstCounter::new(commits.seconds));
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    registry.register("tasks", "Tasks that the server is running", gauge(tasks));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
 }

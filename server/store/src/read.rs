@@ -35,9 +35,44 @@ pub struct ConversationQuery {
     pub quiet_since: Option<Timestamp>,
     /// Only those that come after this one.
     pub after: Option<(Timestamp, ConversationId)>,
+    /// Only this one, if it matches, and those that come after it. Nothing, if it does not exist.
+    pub from: Option<ConversationId>,
     pub limit: Option<u32>,
     /// In the order of their latest events instead.
     pub by_activity: bool,
+    pub newest_first: bool,
+}
+
+impl ConversationQuery {
+    fn sort_key(&self) -> &'static str {
+        if self.by_activity { ACTIVE_AT } else { "created_at" }
+    }
+
+    fn select(&self, columns: &str) -> (String, Vec<Value<'_>>) {
+        let (mut sql, mut values) = (format!("SELECT {columns} FROM conversations WHERE true"), Vec::<Value>::new());
+        let (key, later) = (self.sort_key(), if self.newest_first { '<' } else { '>' });
+        if let Some(runtime) = &self.runtime {
+            sql += " AND runtime_id = ?";
+            values.push((&runtime.0).into());
+        }
+        if let Some(status) = self.status {
+            sql += " AND status = ?";
+            values.push(status_name(status).into());
+        }
+        if let Some(since) = self.quiet_since {
+            sql += &format!(" AND {ACTIVE_AT} < ?");
+            values.push(since.into());
+        }
+        if let Some((created_at, id)) = &self.after {
+            sql += &format!(" AND (created_at, id) {later} (?, ?)");
+            values.extend([Value::from(*created_at), (&id.0).into()]);
+        }
+        if let Some(id) = &self.from {
+            sql += &format!(" AND ({key}, id) {later}= (SELECT {key}, id FROM conversations WHERE id = ?)");
+            values.push((&id.0).into());
+        }
+        (sql, values)
+    }
 }
 
 pub(crate) fn status_name(status: ExecutionStatus) -> &'static str {
@@ -80,24 +115,8 @@ impl Store {
     }
 
     pub async fn conversations(&self, query: &ConversationQuery) -> Result<Vec<ConversationId>> {
-        let (mut sql, mut values) = (String::from("SELECT id FROM conversations WHERE true"), Vec::<Value>::new());
-        if let Some(runtime) = &query.runtime {
-            sql += " AND runtime_id = ?";
-            values.push((&runtime.0).into());
-        }
-        if let Some(status) = query.status {
-            sql += " AND status = ?";
-            values.push(status_name(status).into());
-        }
-        if let Some(since) = query.quiet_since {
-            sql += &format!(" AND {ACTIVE_AT} < ?");
-            values.push(since.into());
-        }
-        if let Some((created_at, id)) = &query.after {
-            sql += " AND (created_at, id) > (?, ?)";
-            values.extend([Value::from(*created_at), (&id.0).into()]);
-        }
-        sql += &format!(" ORDER BY {}, id LIMIT ?", if query.by_activity { ACTIVE_AT } else { "created_at" });
+        let ((mut sql, mut values), way) = (query.select("id"), if query.newest_first { "DESC" } else { "ASC" });
+        sql += &format!(" ORDER BY {} {way}, id {way} LIMIT ?", query.sort_key());
         values.push(query.limit.map_or(i64::MAX, i64::from).into());
         self.column(&sql, &values).await?.iter().map(|id| uuid(id).map(ConversationId)).collect()
     }
@@ -110,6 +129,11 @@ impl Store {
             Ok((uuid(&id)?.into(), uuid(&runtime)?.into(), status))
         };
         self.rows(sql, &[]).await?.into_iter().map(read).collect()
+    }
+
+    pub async fn count_conversations(&self, query: &ConversationQuery) -> Result<u64> {
+        let (sql, values) = query.select("count(*)");
+        Ok(self.rows::<(i64,)>(&sql, &values).await?.pop().map_or(0, |(count,)| count.cast_unsigned()))
     }
 
     /// The events from `after + 1` on, with no gaps: `limit` of them, or fewer if they are large or the log ends.

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{File, OpenOptions, TryLockError},
+    io::{self, Read},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -23,6 +24,8 @@ use crate::{
 const READERS: u32 = 4;
 /// Short batches recur, so their SQL is worth keeping prepared.
 const PREPARED_WRITES: usize = 4;
+/// SQLite starts its log afresh after 1,000 pages.
+const LOG_BYTES: u64 = 4_200_000;
 
 impl Store {
     /// Opens the SQLite store in an existing directory, making or migrating it as need be.
@@ -35,7 +38,7 @@ impl Store {
             .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full)
-            // The log is reused, not cut back, up to this size: overwriting a file syncs faster than growing it.
+            // The log is reused, not cut back, up to this size.
             .pragma("journal_size_limit", (64 << 20).to_string())
             .busy_timeout(Duration::from_secs(2))
             .disable_statement_logging();
@@ -48,12 +51,22 @@ impl Store {
                 .fetch_one(&mut connection)
                 .await
                 .map_err(|error| cannot_open(&error))?;
+        // A full disk costs only speed here.
+        let _ = lengthen_log(&path);
         let pool = SqlitePoolOptions::new()
             .max_connections(READERS)
             .test_before_acquire(false)
             .connect_lazy_with(options.read_only(true));
         Ok(Self { writer: Writer::spawn(connection), readers: Readers::Sqlite { pool, _lock: lock }, instance, salt })
     }
+}
+
+/// Overwriting a file syncs in half the time of growing it. SQLite ignores the zeros, which are no valid frames.
+fn lengthen_log(database: &Path) -> io::Result<()> {
+    let mut log = OpenOptions::new().append(true).open(database.with_extension("db-wal"))?;
+    let missing = LOG_BYTES.saturating_sub(log.metadata()?.len());
+    io::copy(&mut io::repeat(0).take(missing), &mut log)?;
+    log.sync_data()
 }
 
 fn file(directory: &Path) -> PathBuf {

@@ -77,10 +77,25 @@ impl Write {
     /// Adds this write's values to `values`, and returns its SQL.
     pub(crate) fn bind<'a>(&'a self, values: &mut Vec<Value<'a>>) -> Result<&'static str, TryFromIntError> {
         macro_rules! with {
-            ($sql:literal $(, $value:expr)*) => {{
+            ($sql:expr $(, $value:expr)*) => {{
                 values.extend([$(Value::from($value)),*]);
                 $sql
             }};
+        }
+        macro_rules! delete_with_belongings {
+            ($table:literal, $id:expr) => {
+                with!(
+                    concat!(
+                        "DELETE FROM ",
+                        $table,
+                        " WHERE id = ?; DELETE FROM actions WHERE owner = ?; ",
+                        "DELETE FROM documents WHERE owner = ?;"
+                    ),
+                    $id,
+                    $id,
+                    $id
+                )
+            };
         }
         Ok(match self {
             Self::PutRuntime { id, record } => with!(
@@ -88,13 +103,7 @@ impl Write {
                 &id.0,
                 record
             ),
-            Self::DeleteRuntime(id) => with!(
-                "DELETE FROM runtimes WHERE id = ?; DELETE FROM actions WHERE owner = ?; \
-                 DELETE FROM documents WHERE owner = ?;",
-                &id.0,
-                &id.0,
-                &id.0
-            ),
+            Self::DeleteRuntime(id) => delete_with_belongings!("runtimes", &id.0),
             Self::PutConversation { id, runtime, created_at, status, state } => with!(
                 "INSERT INTO conversations VALUES (?, ?, ?, ?, ?) \
                  ON CONFLICT (id) DO UPDATE SET status = excluded.status, state = excluded.state;",
@@ -104,13 +113,7 @@ impl Write {
                 status_name(*status),
                 state
             ),
-            Self::DeleteConversation(id) => with!(
-                "DELETE FROM conversations WHERE id = ?; DELETE FROM actions WHERE owner = ?; \
-                 DELETE FROM documents WHERE owner = ?;",
-                &id.0,
-                &id.0,
-                &id.0
-            ),
+            Self::DeleteConversation(id) => delete_with_belongings!("conversations", &id.0),
             Self::Append { conversation, seq, at, payload } => {
                 with!("INSERT INTO events VALUES (?, ?, ?, ?);", &conversation.0, i64::try_from(*seq)?, *at, payload)
             }

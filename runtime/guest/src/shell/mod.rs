@@ -23,7 +23,6 @@ use lifeboat_protocol::{
 };
 use rustix::process::Pid;
 
-pub use self::script::quote;
 pub use self::state::{any_state_lost, forget_scope};
 use self::{
     command::{Command, Stage},

@@ -6,7 +6,7 @@
 
 use std::{fmt::Write, os::fd::RawFd, path::Path};
 
-use lifeboat_protocol::message::Secrets;
+use lifeboat_protocol::{message::Secrets, quote};
 
 /// Makes the shell drop the rest of a command, even one that traps SIGINT or whose child exits normally on it.
 pub const ABANDON_SIGNAL: i32 = 64;
@@ -164,8 +164,4 @@ impl Dialect {
         let commands = exports.chain(unsets).filter(|(name, _)| is_name(name));
         commands.map(|(_, command)| format!("{} {command} || :\n", self.builtin())).collect()
     }
-}
-
-pub fn quote(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }

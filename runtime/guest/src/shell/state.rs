@@ -12,11 +12,11 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use lifeboat_protocol::{ActionId, Scope, message::Secrets};
+use lifeboat_protocol::{ActionId, Scope, message::Secrets, quote};
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use super::script::{Dialect, quote};
+use super::script::Dialect;
 
 /// Forty times nvm's functions. A larger state is not saved, since it is read after every command.
 pub const STATE_BYTES: u64 = 8 * 1024 * 1024;

@@ -20,7 +20,7 @@ use crate::{
     dialect::{
         Form,
         steps::{failed_with, succeeded},
-        zips::{Spool, open_pipe},
+        zips::Spool,
     },
     http::{Caller, Json, Reply},
 };
@@ -40,7 +40,7 @@ pub async fn read(caller: Caller, Json(Reading { path, encoding, errors }): Json
     let mut codec = Codec::named(encoding.as_deref(), errors.as_deref())
         .map_err(|unknown| Exception::new("builtins.LookupError", unknown))?;
     let file = PipeTarget::ReadFile { path: path.clone(), user: None };
-    let mut reader = open_pipe(&caller.addressed_runtime().await?, file).await?.reader;
+    let mut reader = caller.addressed_runtime().await?.open_pipe(None, file).await?.reader;
     let mut pieces = async_stream::try_stream! {
         let undecodable = |fault| Code::Unencodable.because(format!("{path}: {fault}"));
         yield Bytes::from_static(br#"{"content":""#);

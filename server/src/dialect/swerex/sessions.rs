@@ -3,6 +3,7 @@
 use lifeboat_protocol::{
     Action, Code, Result, Status,
     action::{CloseShell, InvalidBytes, Run},
+    quote,
 };
 use lifeboat_store::Write;
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use super::{
     exception::{Answer, Exception},
 };
 use crate::{
-    dialect::steps::{Steps, quoted, succeeded},
+    dialect::steps::{Steps, succeeded},
     http::Json,
     idempotency,
 };
@@ -158,8 +159,8 @@ pub async fn create(client: Client, Json(opening): Json<Opening>) -> Answer<Json
 
 fn source(path: &str) -> String {
     match path.strip_prefix("~/") {
-        Some(in_home) => format!(". ~/{}\n", quoted(in_home)),
-        None => format!(". {}\n", quoted(path)),
+        Some(in_home) => format!(". ~/{}\n", quote(in_home)),
+        None => format!(". {}\n", quote(path)),
     }
 }
 

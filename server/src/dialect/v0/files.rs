@@ -15,10 +15,7 @@ use similar::TextDiff;
 use super::{observation::Observed, shell};
 use crate::{
     actions::Target,
-    dialect::{
-        steps::{Steps, succeeded},
-        zips::open_pipe,
-    },
+    dialect::steps::{Steps, succeeded},
     editor::{self, Command},
 };
 
@@ -95,7 +92,7 @@ async fn absolute(steps: &Steps, path: &str) -> Result<String> {
 }
 
 async fn load(steps: &Steps, path: &str) -> Result<Vec<u8>> {
-    let mut pipe = open_pipe(&steps.runtime, PipeTarget::ReadFile { path: path.into(), user: None }).await?;
+    let mut pipe = steps.runtime.open_pipe(None, PipeTarget::ReadFile { path: path.into(), user: None }).await?;
     let mut bytes = Vec::new();
     // The next action brings the container back, so a broken transfer need not end the run.
     while let Some(chunk) = pipe.reader.try_next().await.map_err(|error| Code::CutOff.because(error))? {

@@ -6,6 +6,7 @@ use lifeboat_protocol::{
     Action, Code, Observation, Result, Status,
     action::{CloseShell, Input, OnTimeout, Poll, Run},
     limits::MAX_OUTPUT_BYTES,
+    quote,
 };
 use lifeboat_runtime::policy::commands::count_statements;
 use lifeboat_store::Write;
@@ -13,7 +14,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::observation::{Observed, shortened};
-use crate::dialect::steps::{CUT_OFF_EXIT_CODE, Steps, failed_with, quoted, remarks};
+use crate::dialect::steps::{CUT_OFF_EXIT_CODE, Steps, failed_with, remarks};
 
 const SHELL: &str = "openhands-v0";
 const DIRECTORY: &str = "openhands-v0 directory";
@@ -125,7 +126,7 @@ impl Turn {
     async fn apart(&self, steps: &mut Steps) -> Result<Arc<Observation>> {
         let shell = Some(format!("{SHELL}-{}", steps.origin.map(|origin| origin.key).unwrap_or_default()));
         let cwd = self.args.cwd.as_deref().filter(|cwd| !cwd.is_empty());
-        let command = cwd.map(|cwd| format!("cd -- {} || return; ", quoted(cwd))).unwrap_or_default() + &self.line;
+        let command = cwd.map(|cwd| format!("cd -- {} || return; ", quote(cwd))).unwrap_or_default() + &self.line;
         let run =
             Run { command, shell: shell.clone(), on_timeout: OnTimeout::Stop, idle_timeout: None, ..self.start() };
         let outcome = self.act(steps, "run", Action::Run(run)).await?;

@@ -72,11 +72,17 @@ async fn conversations_are_found_by_every_filter(store: &Store) -> Result<()> {
         status: Some(ExecutionStatus::Idle),
         quiet_since: Some(Timestamp::MAX),
         after: Some((Timestamp::UNIX_EPOCH, TALK)),
+        from: Some(TALK),
         limit: Some(1),
         by_activity: true,
+        newest_first: false,
     };
     assert_eq!(store.conversations(&matching()).await?, [TALK]);
+    assert_eq!(store.count_conversations(&matching()).await?, 1);
+    let backwards = ConversationQuery { after: Some((Timestamp::MAX, TALK)), newest_first: true, ..matching() };
+    assert_eq!(store.conversations(&backwards).await?, [TALK]);
     for query in [
+        ConversationQuery { from: Some(Uuid::max().into()), ..matching() },
         ConversationQuery { runtime: Some(Uuid::max().into()), ..matching() },
         ConversationQuery { status: Some(ExecutionStatus::Running), ..matching() },
         ConversationQuery { quiet_since: Some(Timestamp::UNIX_EPOCH), ..matching() },

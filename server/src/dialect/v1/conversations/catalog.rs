@@ -41,21 +41,27 @@ pub struct Page {
     next_page_id: Option<ConversationId>,
 }
 
-async fn ids(caller: &Caller, status: Option<ExecutionStatus>, order: Order) -> Result<Vec<ConversationId>> {
-    let by_activity = matches!(order, Order::UpdatedAt | Order::UpdatedAtDesc);
-    let query = ConversationQuery { runtime: caller.addressed, status, by_activity, ..ConversationQuery::default() };
-    let mut ids = caller.app.store.conversations(&query).await?;
-    if matches!(order, Order::CreatedAtDesc | Order::UpdatedAtDesc) {
-        ids.reverse();
+impl Search {
+    fn query(&self, caller: &Caller) -> ConversationQuery {
+        ConversationQuery {
+            runtime: caller.addressed,
+            status: self.status,
+            by_activity: matches!(self.sort_order, Order::UpdatedAt | Order::UpdatedAtDesc),
+            newest_first: matches!(self.sort_order, Order::CreatedAtDesc | Order::UpdatedAtDesc),
+            ..ConversationQuery::default()
+        }
     }
-    Ok(ids)
 }
 
 pub async fn search(caller: Caller, Query(search): Query<Search>, Query(detail): Query<Detail>) -> Reply<Json<Page>> {
-    let (limit, ids) = (page_size(search.limit)?, ids(&caller, search.status, search.sort_order).await?);
-    let start = search.page_id.map_or(Some(0), |first| ids.iter().position(|id| *id == first));
-    let gone = || Code::InvalidRequest.because("page_id: that conversation no longer matches; search from the start");
-    let (mut rest, mut items) = (ids.into_iter().skip(start.ok_or_else(gone)?), Vec::new());
+    let (limit, from) = (page_size(search.limit)?, search.page_id);
+    let query = ConversationQuery { from, limit: Some(limit as u32 + 1), ..search.query(&caller) };
+    let ids = caller.app.store.conversations(&query).await?;
+    if from.is_some() && ids.first() != from.as_ref() {
+        let gone = "page_id: that conversation no longer matches; search from the start";
+        return Err(Code::InvalidRequest.because(gone).into());
+    }
+    let (mut rest, mut items) = (ids.into_iter(), Vec::new());
     for id in rest.by_ref().take(limit) {
         let found = caller.app.conversations.find(id).await?;
         items.extend(found.map(|found| ConversationInfo::listed(&caller.app, &found, detail)));
@@ -63,8 +69,8 @@ pub async fn search(caller: Caller, Query(search): Query<Search>, Query(detail):
     Ok(Json(Page { items, next_page_id: rest.next() }))
 }
 
-pub async fn count(caller: Caller, Query(search): Query<Search>) -> Reply<Json<usize>> {
-    Ok(Json(ids(&caller, search.status, Order::CreatedAt).await?.len()))
+pub async fn count(caller: Caller, Query(search): Query<Search>) -> Reply<Json<u64>> {
+    Ok(Json(caller.app.store.count_conversations(&search.query(&caller)).await?))
 }
 
 /// `None` if the query names no `ids`.

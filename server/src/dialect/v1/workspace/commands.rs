@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::{Timestamp, Unit};
+use jiff::Timestamp;
 use lifeboat_protocol::{Action, ActionId, Code, Observation, Result, Status, action::Exec};
 use lifeboat_runtime::Origin;
 use lifeboat_store::Write;
@@ -17,6 +17,7 @@ use uuid::Uuid;
 use super::Workspace;
 use crate::{
     actions::{self, Call, Flight, Target},
+    conversation::now,
     dialect::steps::remarks,
 };
 
@@ -74,12 +75,6 @@ impl Default for CommandNews {
 /// An output's id is its command's with the last bit flipped, so either leads to the other.
 fn twin(id: Uuid) -> Uuid {
     Uuid::from_u128(id.as_u128() ^ 1)
-}
-
-/// To the microsecond, which is all that a Python client can send back as a bound.
-fn now() -> Timestamp {
-    let now = Timestamp::now();
-    now.round(Unit::Microsecond).unwrap_or(now)
 }
 
 impl Command {

@@ -7,6 +7,7 @@ pub mod docker;
 pub mod kubernetes;
 pub mod model;
 pub mod postgres;
+pub mod process;
 pub mod proxy;
 pub mod pytest;
 pub mod replicas;
@@ -49,6 +50,12 @@ pub fn text<'a>(object: &'a Value, key: &str) -> &'a str {
 /// The list at `key`, or an empty one.
 pub fn list<'a>(object: &'a Value, key: &str) -> &'a [Value] {
     object[key].as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The value of `lifeboat_{name}` in the text of `/metrics`.
+pub fn metric(metrics: &str, name: &str) -> Result<f64> {
+    let value = metrics.lines().find_map(|line| line.strip_prefix("lifeboat_")?.strip_prefix(name)?.strip_prefix(' '));
+    Ok(value.with_context(|| format!("there is no metric {name}"))?.parse()?)
 }
 
 /// Whether `actual` has every field of `expected`, at any depth. Lists must be of the same length.

@@ -1,10 +1,12 @@
 //! The cost of one action in a conversation: over HTTP, in a container, journalled, and stored twice.
 
-use lifeboat_tests::{Result, TestServer, docker::docker, json, text};
+use std::{fs::File, os::unix::fs::FileExt, time::Duration};
+
+use lifeboat_tests::{Api, Result, TestServer, docker::docker, json, metric, text};
 
 use crate::{
-    measure::{ECHO, check, echo, median, medians, timed},
-    peer::{Peer, swerex_call},
+    measure::{ECHO, check, echo, median, medians, percentile, samples, timed},
+    peer::{Peer, in_session, swerex_call},
     row::{Row, Target},
 };
 
@@ -15,11 +17,49 @@ const SLOW_ROUNDS: usize = 40;
 pub async fn shell() -> Result<Vec<Row>> {
     let (server, peer) = (TestServer::docker().start().await?, Peer::swerex().await?);
     let sandbox = server.conversation(json!({})).await?;
-    let ours = median(ROUNDS, async || echo(&sandbox).await).await?;
-    let action = json!({"action_type": "bash", "command": ECHO, "check": "silent"});
-    let call = async || check(text(&swerex_call(&peer.api, "/run_in_session", action.clone()).await?, "output"));
-    let row = Row::new("`echo` in a persistent shell, p50", Target::TimesFaster(50.0), ours);
-    Ok(vec![row.beside("SWE-ReX", median(SLOW_ROUNDS, call).await?)])
+    let echoes = samples(ROUNDS, async || echo(&sandbox).await).await?;
+    let (p50, p99) = (percentile(echoes.clone(), 50)?, percentile(echoes, 99)?);
+    let saving = median(ROUNDS, async || check(&sandbox.sh("echo $((answer = 42))").await?)).await?;
+    let theirs = median(SLOW_ROUNDS, async || session_echo(&peer.api).await).await?;
+    Ok(vec![
+        Row::new("`echo` in a persistent shell, p50", Target::TimesFaster(100.0), p50).beside("SWE-ReX", theirs),
+        Row::new("The same, p99", Target::Within(5.0), p99).beside("our p50", p50),
+        Row::new("A command after which the shell's state is saved, p50", Target::None, saving)
+            .beside("our `echo`", p50),
+    ])
+}
+
+async fn session_echo(api: &Api) -> Result<()> {
+    check(text(&swerex_call(api, "/run_in_session", in_session(ECHO)).await?, "output"))
+}
+
+pub async fn swerex_dialect() -> Result<Vec<Row>> {
+    let (server, peer) = (TestServer::docker().start().await?, Peer::swerex().await?);
+    swerex_call(&server, "/create_session", json!({"session_type": "bash"})).await?;
+    let ours = median(ROUNDS, async || session_echo(&server).await).await?;
+    let row = Row::new("`echo` through the SWE-ReX dialect, p50", Target::TimesFaster(100.0), ours);
+    Ok(vec![row.beside("SWE-ReX", median(SLOW_ROUNDS, async || session_echo(&peer.api).await).await?)])
+}
+
+/// What no action can do without, each measured as it is in an `echo`: between the others.
+pub async fn floors() -> Result<Vec<Row>> {
+    let server = TestServer::docker().start().await?;
+    let sandbox = server.conversation(json!({})).await?;
+    let file = File::create(server.data_dir().join("floor"))?;
+    let sync = async || Ok(file.write_all_at(&[1; 4096], 0).and_then(|()| file.sync_data())?);
+    let [syncs, request, whole] = medians(ROUNDS, async || {
+        let syncs = timed(sync()).await? + timed(sync()).await?;
+        Ok([syncs, timed(server.get("/alive")).await?, timed(echo(&sandbox)).await?])
+    })
+    .await?;
+    let metrics = server.get("/metrics").await?.text();
+    let commit = metric(&metrics, "store_commit_seconds_total")? / metric(&metrics, "store_commits_total")?;
+    let rows = [
+        ("Floor: two bare `fdatasync`s", syncs),
+        ("Our two commits, mean", Duration::from_secs_f64(2.0 * commit)),
+        ("Floor: an HTTP request that does nothing", request),
+    ];
+    Ok(rows.map(|(name, part)| Row::new(name, Target::None, part).beside("our `echo`", whole)).into())
 }
 
 pub async fn exec() -> Result<Vec<Row>> {

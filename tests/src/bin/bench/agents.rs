@@ -17,7 +17,7 @@ use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
 
 use crate::{
     measure::{memory_of, percentile},
-    peer::Peer,
+    peer::{Peer, request},
     row::{Figure, Row, Target},
 };
 
@@ -58,10 +58,8 @@ struct Run {
     _model: JoinSet<std::io::Result<()>>,
 }
 
-/// The peer takes its key only in this header.
 async fn call(api: &Api, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
-    let request = api.request(method, path).header("x-session-api-key", &api.key);
-    body.iter().fold(request, RequestBuilder::json).reply().await?.ok()
+    body.iter().fold(request(api, method, path), RequestBuilder::json).reply().await?.ok()
 }
 
 fn word(step: usize) -> String {
@@ -163,7 +161,7 @@ pub async fn steps() -> Result<Vec<Row>> {
     });
     let rows = [(format!("over {SHORT} steps"), short), (format!("over the last {LAST} of {LONG}"), late.await?)];
     let row = |(over, (ours, theirs)): (String, (Duration, Duration))| {
-        Row::new(format!("One agent step, {over}"), Target::TimesFaster(25.0), ours).beside(PEER, theirs)
+        Row::new(format!("One agent step, {over}"), Target::TimesFaster(50.0), ours).beside(PEER, theirs)
     };
     Ok(rows.map(row).into())
 }
@@ -209,7 +207,7 @@ pub async fn crowd() -> Result<Vec<Row>> {
     let name =
         format!("{AGENTS} agents at once, time a step (Lifeboat makes {:.0} a second)", 1.0 / ours.as_secs_f64());
     Ok(vec![
-        Row::new(name, Target::TimesFaster(20.0), ours).beside(PEER, theirs),
+        Row::new(name, Target::TimesFaster(50.0), ours).beside(PEER, theirs),
         Row::new("Reading a conversation meanwhile, p99", Target::TimesFaster(50.0), our_read).beside(PEER, their_read),
         Row::new(format!("Bad answers to those reads ({PEER}: {their_bad})"), Target::Under(1.0), count(our_bad)),
     ])

@@ -4,18 +4,21 @@
 
 mod actions;
 mod agents;
+mod bulk;
 mod containers;
+mod growth;
 mod measure;
 mod memory;
 mod peer;
 mod replicas;
+mod report;
 mod row;
 mod starts;
-mod swerex;
 
 use clap::{Parser, builder::PossibleValuesParser};
 use futures::future::LocalBoxFuture;
 use lifeboat_tests::{Context, Result, binary, docker::docker};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::row::Row;
 
@@ -23,22 +26,27 @@ type Benchmark = fn() -> LocalBoxFuture<'static, Result<Vec<Row>>>;
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("shell", || Box::pin(actions::shell())),
+    ("floors", || Box::pin(actions::floors())),
+    ("swerex-echo", || Box::pin(actions::swerex_dialect())),
     ("exec", || Box::pin(actions::exec())),
     ("python", || Box::pin(actions::python())),
     ("postgres", || Box::pin(replicas::postgres())),
+    ("agent-steps", || Box::pin(agents::steps())),
+    ("agent-crowd", || Box::pin(agents::crowd())),
+    ("files", || Box::pin(bulk::files())),
+    ("output", || Box::pin(bulk::output())),
+    ("ready", || Box::pin(starts::ready())),
     ("create", || Box::pin(containers::create())),
     ("pool", || Box::pin(starts::pool())),
     ("fork", || Box::pin(starts::fork())),
     ("restart", || Box::pin(containers::restart())),
     ("migrate", || Box::pin(containers::migrate())),
-    ("swerex-echo", || Box::pin(swerex::echo())),
-    ("swerex-files", || Box::pin(swerex::files())),
-    ("swerex-output", || Box::pin(swerex::output())),
     ("idle", || Box::pin(memory::idle())),
-    ("flood", || Box::pin(memory::flood())),
-    ("agent-steps", || Box::pin(agents::steps())),
-    ("agent-crowd", || Box::pin(agents::crowd())),
     ("agent-idle", || Box::pin(agents::idle())),
+    ("fleet", || Box::pin(memory::fleet())),
+    ("flood", || Box::pin(memory::flood())),
+    ("long-log", || Box::pin(growth::events())),
+    ("ten-times", || Box::pin(growth::other_inputs())),
 ];
 
 #[derive(Parser)]
@@ -46,21 +54,27 @@ struct Options {
     /// Run only this benchmark. It can be given more than once.
     #[arg(long, value_parser = PossibleValuesParser::new(BENCHMARKS.iter().map(|(name, _)| *name)))]
     only: Vec<String>,
+    /// Put the table and its plot into `docs/`.
+    #[arg(long, conflicts_with = "only")]
+    write: bool,
 }
 
 async fn run(options: Options) -> Result<()> {
-    let format = "{{.NCPU}} cores, Docker {{.ServerVersion}} with {{.Driver}} and cgroup v{{.CgroupVersion}}";
-    println!("`{}` on {}\n\n{}", binary().display(), docker(&["info", "--format", format]).await?, row::HEADER);
+    // A thousand subscribers need more descriptors than most shells allow.
+    setrlimit(
+        Resource::Nofile,
+        Rlimit { current: getrlimit(Resource::Nofile).maximum, ..getrlimit(Resource::Nofile) },
+    )?;
+    let format = "{{.NCPU}} cores, and Docker {{.ServerVersion}} with {{.Driver}} and cgroup v{{.CgroupVersion}}";
+    let (machine, mut rows) = (docker(&["info", "--format", format]).await?, Vec::new());
+    println!("`{}` on {machine}\n\n{}", binary().display(), row::HEADER);
     for (name, benchmark) in BENCHMARKS {
         if options.only.is_empty() || options.only.iter().any(|only| only == name) {
-            benchmark()
-                .await
-                .with_context(|| format!("in the benchmark `{name}`"))?
-                .iter()
-                .for_each(|row| println!("{row}"));
+            let measured = benchmark().await.with_context(|| format!("in the benchmark `{name}`"))?;
+            rows.extend(measured.into_iter().inspect(|row| println!("{row}")));
         }
     }
-    Ok(())
+    if options.write { report::write(&machine, &rows) } else { Ok(()) }
 }
 
 #[tokio::main(flavor = "current_thread")]

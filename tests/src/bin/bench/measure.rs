@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use lifeboat_tests::{Context, Result, Sandbox};
+use lifeboat_tests::{Context, Result, Sandbox, process};
 
 use crate::row::Figure;
 
@@ -37,13 +37,21 @@ pub async fn medians<const N: usize>(
     Ok(medians)
 }
 
-/// The median time of `work`, done back to back.
-pub async fn median<T>(rounds: usize, mut work: impl AsyncFnMut() -> Result<T>) -> Result<Duration> {
-    Ok(medians(rounds, async || Ok([timed(work()).await?])).await?[0])
+/// The times of `work`, done back to back.
+pub async fn samples<T>(rounds: usize, mut work: impl AsyncFnMut() -> Result<T>) -> Result<Vec<Duration>> {
+    let mut samples = Vec::new();
+    for _ in 0..WARM_UP + rounds {
+        samples.push(timed(work()).await?);
+    }
+    Ok(samples.split_off(WARM_UP))
+}
+
+pub async fn median<T>(rounds: usize, work: impl AsyncFnMut() -> Result<T>) -> Result<Duration> {
+    percentile(samples(rounds, work).await?, 50)
 }
 
 /// The command that most benchmarks time, and what it must print.
-pub const ECHO: &str = "echo $((6 * 7))";
+pub const ECHO: &str = "echo 42";
 
 pub fn check(output: &str) -> Result<()> {
     ensure!(output.trim() == "42", "a wrong answer: {output:?}");
@@ -54,13 +62,6 @@ pub async fn echo(sandbox: &Sandbox) -> Result<()> {
     check(&sandbox.sh(ECHO).await?)
 }
 
-/// `VmRSS` or `VmHWM`, from the text of `/proc/PID/status`.
-pub fn memory_in(status: &str, field: &str) -> Result<Figure> {
-    let kibibytes =
-        status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<f64>().ok());
-    Ok(Figure::megabytes(kibibytes.with_context(|| format!("no {field} in {status}"))? * 1024.0 / 1e6))
-}
-
 pub fn memory_of(pid: u32, field: &str) -> Result<Figure> {
-    memory_in(&std::fs::read_to_string(format!("/proc/{pid}/status"))?, field)
+    process::megabytes(pid, field).map(Figure::megabytes)
 }

@@ -3,15 +3,23 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use lifeboat_tests::{Result, Sandbox, TestServer, json};
+use futures::{StreamExt, TryStreamExt, stream};
+use lifeboat_tests::{
+    Result, Sandbox, TestServer, json,
+    process::{megabytes_in, processor_time},
+};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    measure::{echo, memory_in, memory_of, percentile, timed},
+    measure::{echo, memory_of, percentile, timed},
     peer::Peer,
-    row::{Row, Target},
+    row::{Figure, Row, Target},
 };
 
+const FLEET: usize = 200;
+/// Until heartbeats have slowed to their idle rate, and spare threads have ended.
+const SETTLE: Duration = Duration::from_secs(12);
+const WATCH: Duration = Duration::from_secs(15);
 const FLOOD: Duration = Duration::from_secs(10);
 const QUIET: Duration = Duration::from_secs(3);
 const PROBE_PAUSE: Duration = Duration::from_millis(10);
@@ -22,12 +30,30 @@ const UNAFFECTED_MS: f64 = 50.0;
 pub async fn idle() -> Result<Vec<Row>> {
     let (server, peer) = (TestServer::docker().start().await?, Peer::swerex().await?);
     let sandbox = server.conversation(json!({})).await?;
-    let guest = memory_in(&sandbox.sh("cat /proc/1/status").await?, "VmRSS")?;
+    let guest = Figure::megabytes(megabytes_in(&sandbox.sh("cat /proc/1/status").await?, "VmRSS")?);
     sleep(QUIET).await;
     let row = Row::new("Memory of an idle server", Target::Within(0.5), memory_of(server.pid(), "VmRSS")?);
     Ok(vec![
         row.beside("SWE-ReX", memory_of(peer.pid()?, "VmRSS")?),
         Row::new("Memory of a guest", Target::Under(3.0), guest),
+    ])
+}
+
+/// Each runtime has a conversation, and a shell in which a command has run.
+pub async fn fleet() -> Result<Vec<Row>> {
+    let server = TestServer::docker().start().await?;
+    let add = async |_| echo(&server.conversation(json!({"network": "none"})).await?).await;
+    add(0).await?;
+    let before = memory_of(server.pid(), "VmRSS")?;
+    stream::iter(1..FLEET).map(add).buffer_unordered(4).try_collect::<()>().await?;
+    sleep(SETTLE).await;
+    let used = processor_time(server.pid())?;
+    sleep(WATCH).await;
+    let share = processor_time(server.pid())?.saturating_sub(used).div_duration_f64(WATCH);
+    let each = Figure::megabytes((memory_of(server.pid(), "VmRSS")?.value - before.value) / (FLEET - 1) as f64);
+    Ok(vec![
+        Row::new(format!("{FLEET} live runtimes: the server's memory for each"), Target::Under(0.5), each),
+        Row::new("The idle server's share of a core", Target::Under(1.0), Figure { value: share * 100.0, unit: "%" }),
     ])
 }
 

@@ -3,19 +3,25 @@
 use std::{
     net::{TcpListener, TcpStream},
     process::Stdio,
+    time::{Duration, Instant},
 };
 
 use lifeboat_tests::{
-    Api, Context, Replied, Result, Value, eventually, json,
+    Api, Context, Replied, Result, Value, in_time, json,
     pytest::{python_command, venv},
 };
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder};
 use tempfile::TempDir;
-use tokio::process::{Child, Command};
+use tokio::{
+    process::{Child, Command},
+    time::sleep,
+};
 
 /// Ended when dropped.
 pub struct Peer {
     pub api: Api,
+    /// From its start until it listened.
+    pub startup: Duration,
     process: Child,
     _home: TempDir,
 }
@@ -28,10 +34,15 @@ impl Peer {
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
         command.args(["--host", "127.0.0.1", "--port", &port.to_string()]);
         finish(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()), &key);
-        let (process, api) = (command.spawn()?, Api::new(format!("http://127.0.0.1:{port}"), key)?);
-        eventually(&format!("{name} listens"), async || Ok(TcpStream::connect(("127.0.0.1", port)).map(|_| true)?))
-            .await?;
-        Ok(Self { api, process, _home: home })
+        let api = Api::new(format!("http://127.0.0.1:{port}"), key)?;
+        let (started, process) = (Instant::now(), command.spawn()?);
+        in_time(name, async {
+            while TcpStream::connect(("127.0.0.1", port)).is_err() {
+                sleep(Duration::from_millis(5)).await;
+            }
+        })
+        .await?;
+        Ok(Self { api, startup: started.elapsed(), process, _home: home })
     }
 
     /// With a bash session open.
@@ -57,7 +68,17 @@ impl Peer {
     }
 }
 
+/// With the key where each peer wants it, and a request id, as SWE-ReX's client sends.
+pub fn request(api: &Api, method: Method, path: &str) -> RequestBuilder {
+    let request = api.request(method, path).header("x-api-key", &api.key).header("x-session-api-key", &api.key);
+    request.header("x-request-id", uuid::Uuid::new_v4().to_string())
+}
+
 /// A call in SWE-ReX's protocol, to any server that speaks it.
 pub async fn swerex_call(api: &Api, path: &str, body: Value) -> Result<Value> {
-    api.request(Method::POST, path).header("x-api-key", &api.key).json(&body).reply().await?.ok()
+    request(api, Method::POST, path).json(&body).reply().await?.ok()
+}
+
+pub fn in_session(command: &str) -> Value {
+    json!({"action_type": "bash", "command": command, "check": "silent"})
 }

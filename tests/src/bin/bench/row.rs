@@ -37,14 +37,16 @@ pub enum Target {
     Within(f64),
     /// In the figure's own unit.
     Under(f64),
+    /// A floor, or a figure that only informs.
+    None,
 }
 
 #[derive(Debug)]
 pub struct Row {
-    name: String,
-    target: Target,
-    ours: Figure,
-    beside: Option<(&'static str, Figure)>,
+    pub name: String,
+    pub target: Target,
+    pub ours: Figure,
+    pub beside: Option<(&'static str, Figure)>,
 }
 
 impl Row {
@@ -66,6 +68,7 @@ impl fmt::Display for Row {
             Target::TimesFaster(times) => (format!("{times}× faster"), 1.0 / ratio >= times),
             Target::Within(times) => (format!("at most {times}×"), ratio <= times),
             Target::Under(limit) => (format!("under {limit} {}", ours.unit), ours.value < limit),
+            Target::None => (String::new(), false),
         };
         let (beside, ratio) = match (beside, target) {
             (None, _) => Default::default(),
@@ -74,6 +77,11 @@ impl fmt::Display for Row {
             }
             (Some((other, figure)), _) => (format!("{figure}, {other}"), format!("{ratio:.2}×")),
         };
-        write!(out, "| {name} | {wanted} | {ours} | {beside} | {ratio} | {} |", if met { "met" } else { "**missed**" })
+        let verdict = match target {
+            Target::None => "",
+            _ if met => "met",
+            _ => "**missed**",
+        };
+        write!(out, "| {name} | {wanted} | {ours} | {beside} | {ratio} | {verdict} |")
     }
 }

@@ -1,12 +1,41 @@
-//! The quick ways to a runtime: from the warm pool, and from a checkpoint.
+//! Starting: the server itself, and a runtime from the warm pool or from a checkpoint.
 
-use lifeboat_tests::{Result, TestServer, eventually, json};
+use std::{
+    io::{BufRead, BufReader},
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use lifeboat_tests::{Api, Context, Result, TestServer, docker::DEBIAN, eventually, json, server::lifeboat};
 
 use crate::{
     containers::{ROUNDS, create_and_run, docker_run},
     measure::{ECHO, medians},
+    peer::Peer,
     row::{Row, Target},
 };
+
+/// On a new data directory, until `/ready` has answered, which takes an answer of the engine's too.
+async fn our_startup() -> Result<Duration> {
+    let (directory, started) = (tempfile::tempdir()?, Instant::now());
+    let mut command = lifeboat(directory.path());
+    let mut server =
+        command.args(["serve", "--port", "0", "--data-dir", ".", "--image", DEBIAN]).stdout(Stdio::piped()).spawn()?;
+    let output = server.stdout.take();
+    let ready = async {
+        let greeting = BufReader::new(output.context("no output")?).lines().next().context("no greeting")??;
+        Api::new(greeting.rsplit(' ').next().unwrap_or_default(), "")?.get("/ready").await?.ok()?;
+        Ok(started.elapsed())
+    };
+    let ready = ready.await;
+    server.kill().and_then(|()| server.wait())?;
+    ready
+}
+
+pub async fn ready() -> Result<Vec<Row>> {
+    let [ours, theirs] = medians(3, async || Ok([our_startup().await?, Peer::agent_server().await?.startup])).await?;
+    Ok(vec![Row::new("Start to ready", Target::TimesFaster(50.0), ours).beside("OpenHands", theirs)])
+}
 
 pub async fn pool() -> Result<Vec<Row>> {
     let server = TestServer::docker().env("LIFEBOAT_POOL_SIZE", 1).start().await?;

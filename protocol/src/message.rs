@@ -59,6 +59,12 @@ pub enum ToGuest {
     Look(ActionId, Option<Typing>),
     /// For a pipe to a terminal.
     Resize(PipeId, WindowSize),
+    /// For a person at the terminal of the command that this watched `run` started. Answered by `Drawn`, with `nonce`.
+    Attend {
+        nonce: u64,
+        run: ActionId,
+        attendance: Attendance,
+    },
 }
 
 /// What a guest can make of a later release's message, so that whoever waits for it gets an answer.
@@ -92,6 +98,8 @@ pub enum FromGuest {
     Installed,
     /// `None` if no such command is running.
     Screen(ActionId, Option<Screen>),
+    /// `None` if the guest has no such command.
+    Drawn(u64, Option<Drawn>),
     /// `size` is a file's length, where it is known.
     PipeOpened {
         pipe: PipeId,
@@ -216,6 +224,23 @@ pub struct Screen {
     /// Changes whenever another program gets the terminal.
     pub program: u64,
     pub text: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attendance {
+    /// The `next` of an earlier answer. Without it, the answer draws the screen as it stands.
+    pub from: Option<u64>,
+    pub keys: Vec<u8>,
+    /// Columns and rows.
+    pub size: Option<(u16, u16)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drawn {
+    /// For a terminal, and not masked.
+    pub bytes: Vec<u8>,
+    pub next: u64,
+    pub ended: bool,
 }
 
 /// Typed, with Enter a moment later, only while `program` has the terminal.

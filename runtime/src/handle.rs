@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use lifeboat_protocol::{
     Action, ActionId, CheckpointId, Code, Error, Observation, Result, RuntimeId, Scope,
-    message::{PipeTarget, Screen, Secrets, ToGuest, Typing},
+    message::{Attendance, Drawn, PipeTarget, Screen, Secrets, ToGuest, Typing},
     observation::Cause,
     state::{Migration, RuntimeStatus},
 };
@@ -130,8 +130,17 @@ impl Runtime {
 
     /// The screen of a watched `run`'s command; `None` if that is not running. It never wakes the runtime.
     pub async fn look(&self, run: ActionId, typing: Option<Typing>) -> Result<Option<Screen>> {
+        self.glance(|reply| Command::Look(run, typing, reply)).await
+    }
+
+    /// Types a person's keys into that command, and gives what it has drawn. It never wakes the runtime either.
+    pub async fn attend(&self, run: ActionId, attendance: Attendance) -> Result<Option<Drawn>> {
+        self.glance(|reply| Command::Attend(run, attendance, reply)).await
+    }
+
+    async fn glance<T>(&self, question: impl FnOnce(oneshot::Sender<T>) -> Command) -> Result<T> {
         let (reply, screen) = oneshot::channel();
-        self.commands.send(Command::Look(run, typing, reply)).map_err(|_| self.deleted())?;
+        self.commands.send(question(reply)).map_err(|_| self.deleted())?;
         let screen = tokio::time::timeout(LOOK_WAIT, screen).await.ok().and_then(Result::ok);
         screen.ok_or_else(|| Code::RuntimeDisconnected.because("the guest cannot be reached just now"))
     }

@@ -16,6 +16,7 @@ use subtle::ConstantTimeEq;
 
 /// The first that is set wins.
 const VARIABLES: [&str; 3] = ["LIFEBOAT_API_KEY", "OH_SESSION_API_KEYS_0", "SESSION_API_KEY"];
+pub const KEY_FILE: &str = "api-key";
 const RUNTIME_PREFIX: &str = "lbr_";
 
 pub struct Keys {
@@ -38,10 +39,9 @@ pub enum Access {
 
 impl Keys {
     pub fn load(data_dir: &Path, salt: &str) -> anyhow::Result<Self> {
-        let (key, source) = find(&VARIABLES, data_dir.join("api-key"))?;
+        let (key, source) = find(&VARIABLES, data_dir.join(KEY_FILE))?;
         let key = key.trim();
-        let fits_a_header = key.bytes().all(|byte| (b' '..=b'~').contains(&byte));
-        ensure!(fits_a_header, "the key in {source} must be printable ASCII, so that it fits in a header");
+        check_form(key, &source)?;
         Ok(Self { server: key.into(), salt: salt.into(), source })
     }
 
@@ -73,6 +73,26 @@ impl Keys {
         let id = key.strip_prefix(RUNTIME_PREFIX)?.split_once('_')?.0.parse().ok()?;
         same(&self.runtime_key(id)).then_some(Access::Runtime(id))
     }
+}
+
+fn check_form(key: &str, source: &Source) -> anyhow::Result<()> {
+    let fits_a_header = key.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+    ensure!(fits_a_header, "the key in {source} must be printable ASCII, so that it fits in a header");
+    Ok(())
+}
+
+/// The key that a server has or would have, from the environment or else from `data_dir`. It makes none.
+pub fn existing(data_dir: Option<&Path>) -> anyhow::Result<Option<(SecretString, Source)>> {
+    let (key, source) = match (in_environment(&VARIABLES), data_dir.map(|directory| directory.join(KEY_FILE))) {
+        (Some(found), _) => found,
+        (None, Some(file)) if file.is_file() => {
+            let stored = std::fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
+            (stored.trim().to_owned(), Source::File(file))
+        }
+        (None, _) => return Ok(None),
+    };
+    check_form(&key, &source)?;
+    Ok((!key.is_empty()).then(|| (key.into(), source)))
 }
 
 /// The key in the first of `variables` that is set, else the one in `file`.

@@ -188,6 +188,10 @@ impl Reactor {
                 screen.iter_mut().for_each(|screen| self.cx.mask(&mut screen.text));
                 self.cx.link.send(&FromGuest::Screen(run, screen));
             }
+            ToGuest::Attend { nonce, run, attendance } => {
+                let drawn = self.tasks.values_mut().find_map(|task| task.attend(run, &attendance));
+                self.cx.link.send(&FromGuest::Drawn(nonce, drawn));
+            }
             ToGuest::PipeEof(pipe) => self.tell(&Key::Pipe(pipe), Event::Eof),
             ToGuest::ClosePipe(pipe) => self.close(|key| *key == Key::Pipe(pipe)),
         }

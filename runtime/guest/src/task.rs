@@ -10,7 +10,7 @@ use std::{
 
 use lifeboat_protocol::{
     ActionId, Scope,
-    message::{PipeId, Screen, Start, Typing, WindowSize},
+    message::{Attendance, Drawn, PipeId, Screen, Start, Typing, WindowSize},
 };
 use rustix::{
     event::{PollFd, PollFlags, Timespec},
@@ -71,6 +71,11 @@ pub trait Task {
 
     /// The screen of the command that `run` started, if that is running in this task.
     fn look(&mut self, _run: ActionId, _typing: Option<&Typing>) -> Option<Screen> {
+        None
+    }
+
+    /// The same for a person, until somebody has been told of the command's end.
+    fn attend(&mut self, _run: ActionId, _attendance: &Attendance) -> Option<Drawn> {
         None
     }
 }

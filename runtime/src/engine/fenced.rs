@@ -129,6 +129,10 @@ impl Engine for Fenced {
         self.fence.guard(self.engine.pull(name)).await
     }
 
+    fn pull_progress(&self, name: &str) -> Option<(u64, u64)> {
+        self.engine.pull_progress(name)
+    }
+
     async fn build(&self, build: Build<'_>, progress: mpsc::Sender<String>) -> Result<String> {
         self.fence.guard(self.engine.build(build, progress)).await
     }

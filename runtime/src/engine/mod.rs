@@ -127,6 +127,11 @@ pub trait Engine: Send + Sync + 'static {
         Err(no_images(self.name()))
     }
 
+    /// While the image is being pulled: the bytes downloaded, and those of the layers that are known so far.
+    fn pull_progress(&self, _name: &str) -> Option<(u64, u64)> {
+        None
+    }
+
     /// Answers with an image whose name follows from the content. Callers with the same content share a build, which
     /// goes on if they leave. Each gets the lines printed since it joined, except while its `progress` is full.
     async fn build(&self, _build: Build<'_>, _progress: mpsc::Sender<String>) -> Result<String> {

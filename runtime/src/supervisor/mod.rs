@@ -20,7 +20,7 @@ use std::{
 use jiff::Timestamp;
 use lifeboat_protocol::{
     ActionId, CheckpointId, Code, Error, Observation, Result, Scope, Status,
-    message::{FromGuest, Screen, Start, ToGuest, Typing, Vitals},
+    message::{Attendance, Drawn, FromGuest, Screen, Start, ToGuest, Typing, Vitals},
     observation::Cause,
     state::{Migration, RuntimeStatus, Switch},
 };
@@ -70,6 +70,7 @@ pub enum Command {
     Pass(Box<ToGuest>),
     /// For the guest, if there is one now.
     Look(ActionId, Option<Typing>, oneshot::Sender<Option<Screen>>),
+    Attend(ActionId, Attendance, oneshot::Sender<Option<Drawn>>),
     /// The engine saw something happen to the container.
     Alarm,
     Request(Request),
@@ -119,6 +120,8 @@ pub struct Supervisor {
     errands: HashMap<ActionId, Errand>,
     /// Who waits for each watched command's screen.
     looks: HashMap<ActionId, oneshot::Sender<Option<Screen>>>,
+    /// Who waits for what one has drawn, by the question's nonce.
+    attendants: HashMap<u64, oneshot::Sender<Option<Drawn>>>,
     ladder: Ladder,
     link: Option<Link>,
     /// Messages that wait for a link.
@@ -160,6 +163,7 @@ impl Supervisor {
             requests: VecDeque::new(),
             errands: HashMap::new(),
             looks: HashMap::new(),
+            attendants: HashMap::new(),
             ladder: Ladder::default(),
             link: None,
             unsent: Vec::new(),
@@ -305,6 +309,16 @@ impl Supervisor {
                 (_, RuntimeStatus::Stopped | RuntimeStatus::Failed) => drop(reply.send(None)),
                 _ => {}
             },
+            Command::Attend(run, attendance, reply) => match (&self.link, self.record.status) {
+                (Some(link), _) if self.fallback_for.is_none() => {
+                    let nonce = uuid::Uuid::now_v7().as_u64_pair().1;
+                    link.send(&ToGuest::Attend { nonce, run, attendance });
+                    self.attendants.retain(|_, waiting| !waiting.is_closed());
+                    self.attendants.insert(nonce, reply);
+                }
+                (_, RuntimeStatus::Stopped | RuntimeStatus::Failed) => drop(reply.send(None)),
+                _ => {}
+            },
             Command::Alarm => self.next_heartbeat = Instant::now(),
             Command::Request(request) => {
                 self.requests.push_back(request);
@@ -333,6 +347,7 @@ impl Supervisor {
                 self.publish();
             }
             Some(FromGuest::Screen(run, screen)) => drop(self.looks.remove(&run).map(|reply| reply.send(screen))),
+            Some(FromGuest::Drawn(nonce, drawn)) => drop(self.attendants.remove(&nonce).map(|reply| reply.send(drawn))),
             Some(FromGuest::Installed) if self.world.engine.keeps_containers() => {
                 (self.record.checkpoint_due, self.unsaved) = (true, true)
             }
@@ -363,6 +378,7 @@ impl Supervisor {
     fn notice(&mut self, symptom: Symptom) {
         self.link = None;
         self.looks.clear();
+        self.attendants.clear();
         self.symptom = Some(symptom);
     }
 

@@ -153,7 +153,9 @@ async fn download(runtime: &Runtime, target: PipeTarget, media_type: &str, name:
         (header::CONTENT_DISPOSITION, attachment.as_str()),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
-    Ok((headers, axum::body::Body::from_stream(pipe.reader)).into_response())
+    // Not `Content-Length`, with which a failure after the last byte could not break the download.
+    let size = pipe.size.map(|bytes| [("lifeboat-size", bytes.to_string())]);
+    Ok((headers, size, axum::body::Body::from_stream(pipe.reader)).into_response())
 }
 
 async fn upload(caller: &Caller, id: RuntimeId, target: PipeTarget, body: Body) -> Reply<StatusCode> {

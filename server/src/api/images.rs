@@ -124,6 +124,24 @@ pub async fn pull_image(caller: Caller, Json(image): Json<ImageName>) -> Reply<J
     get_image(caller, Query(image)).await
 }
 
+#[derive(Serialize, ToSchema)]
+pub struct PullProgress {
+    downloaded_bytes: u64,
+    /// Of the layers that have begun, so it can grow.
+    total_bytes: u64,
+}
+
+/// See how far a pull has come
+#[utoipa::path(get, path = "/api/images/pull", tag = "images", params(ImageName),
+    responses((status = OK, body = PullProgress)))]
+pub async fn get_pull(caller: Caller, Query(ImageName { name }): Query<ImageName>) -> Reply<Json<PullProgress>> {
+    caller.require_server_key()?;
+    let progress = caller.app.runtimes.engine().pull_progress(&name);
+    let (downloaded_bytes, total_bytes) =
+        progress.ok_or_else(|| Code::NotFound.because(format!("{name} is not being pulled")))?;
+    Ok(Json(PullProgress { downloaded_bytes, total_bytes }))
+}
+
 /// Build an image
 ///
 /// The body is a tar of the build context, which may be gzipped. The image's name follows from the content, so a repeat

@@ -1,6 +1,7 @@
 //! The native routes. The router and the OpenAPI document come from the one list here.
 
 mod actions;
+mod attend;
 mod checkpoints;
 mod conversations;
 mod errors;
@@ -65,7 +66,9 @@ pub fn router() -> Router<Arc<App>> {
         .routes(routes!(checkpoints::list_checkpoints))
         .routes(routes!(checkpoints::get_checkpoint, checkpoints::delete_checkpoint))
         .routes(routes!(images::build_image, images::get_image))
-        .routes(routes!(images::pull_image))
+        .routes(routes!(images::pull_image, images::get_pull))
+        .routes(routes!(attend::attend_watched_command))
+        .routes(routes!(runtimes::get_addressed_runtime))
         .routes(routes!(conversations::create_conversation, conversations::list_conversations))
         .routes(routes!(conversations::get_conversation, conversations::delete_conversation))
         .routes(routes!(log::read_log))

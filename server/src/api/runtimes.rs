@@ -174,6 +174,15 @@ pub async fn get_runtime(caller: Caller, Path(id): Path<RuntimeId>) -> Reply<Jso
     Ok(Json(describe(&caller, &caller.runtime(id)?)))
 }
 
+/// Get the addressed runtime
+///
+/// That is the one under whose `url` or with whose `key` the request is made, or else the default runtime, which is
+/// made if need be.
+#[utoipa::path(post, path = "/api/runtimes/addressed", tag = "runtimes", responses((status = OK, body = RuntimeInfo)))]
+pub async fn get_addressed_runtime(caller: Caller) -> Reply<Json<RuntimeInfo>> {
+    Ok(Json(describe(&caller, &caller.addressed_runtime().await?)))
+}
+
 /// Delete a runtime
 ///
 /// Removes its container, volumes and own images, and answers with the runtime as it last was. Its conversations keep

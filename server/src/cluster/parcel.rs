@@ -46,6 +46,7 @@ fn key_header(head: &Parts) -> Option<HeaderName> {
         ["api", "actions" | "runtimes" | "conversations"]
         | ["api", "runtimes" | "conversations", _, "actions"]
         | ["api", "runtimes", _, "checkpoints"]
+        | ["mcp"]
         | ["api", .., "bash", "start_bash_command" | "execute_bash_command"] => Some(IDEMPOTENCY_KEY),
         ["run_in_session" | "execute"] => Some(HeaderName::from_static("x-request-id")),
         _ => None,

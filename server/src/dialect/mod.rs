@@ -5,6 +5,7 @@
 //! every problem the dialect's own shape and status.
 
 mod form;
+mod mcp;
 mod remote;
 mod routes;
 mod steps;
@@ -21,6 +22,6 @@ pub use self::{form::Form, routes::Routes};
 use crate::app::App;
 
 pub fn router() -> OpenApiRouter<Arc<App>> {
-    let dialects = [swerex::routes(), v0::routes(), remote::routes(), v1::routes()];
+    let dialects = [swerex::routes(), v0::routes(), remote::routes(), v1::routes(), mcp::routes()];
     dialects.into_iter().fold(Routes::tagged(""), Routes::merge).into()
 }

@@ -3,6 +3,7 @@
 //! A commit is all or nothing, and is on disk when it returns. Payloads are the callers' JSON, kept as bytes.
 //! `read` and `write` hold the SQL, which both databases share; a new table needs a migration for each.
 
+mod examine;
 mod postgres;
 mod read;
 mod sql;
@@ -17,6 +18,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use sqlx::SqlitePool;
 
 pub use crate::{
+    examine::{examine_postgres, examine_sqlite},
     postgres::{Claim, Database, DatabaseUrl, Lease, Standing, StoreCopy},
     read::{ConversationQuery, StoredAction, StoredConversation},
     sqlite::{backup, lock_directory},

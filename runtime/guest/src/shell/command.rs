@@ -11,7 +11,7 @@ use std::{
 use lifeboat_protocol::{
     ActionId, Code, Error, Observation, Result, Status,
     action::Run,
-    message::{self, FromGuest, Plan, Start, Typing},
+    message::{self, Attendance, Drawn, FromGuest, Plan, Start, Typing},
     observation::{NOT_TYPED, ShellFacts, Stream},
 };
 use rustix::process::Pid;
@@ -22,6 +22,7 @@ use super::{
     screen::Screen,
     session::Session,
     state::LeftRunning,
+    tape::Tape,
     waiter::{AtDeadline, Waiter},
 };
 use crate::{
@@ -79,7 +80,8 @@ pub struct Command {
     waiters: Vec<Waiter>,
     recorder: Recorder,
     notices: Option<NoticeFilter>,
-    watched: bool,
+    /// Of a watched command.
+    tape: Option<Tape>,
     /// While a watched command is in the shell.
     screen: Option<Box<Screen>>,
     /// Where the output that no observation has had starts in the log.
@@ -119,7 +121,7 @@ impl Command {
             waiters: vec![Waiter::new(start)?],
             recorder: Recorder::new(start, format, cx),
             notices: None,
-            watched: run.watch,
+            tape: run.watch.then(Tape::default),
             screen: None,
             offset: 0,
             typed: Outbox::default(),
@@ -146,7 +148,7 @@ impl Command {
 
     /// Before the shell is given it.
     pub fn attach_screen(&mut self, session: &Session) -> io::Result<()> {
-        self.screen = self.watched.then(|| Screen::attach(&session.terminal).map(Box::new)).transpose()?;
+        self.screen = self.tape.is_some().then(|| Screen::attach(&session.terminal).map(Box::new)).transpose()?;
         Ok(())
     }
 
@@ -156,6 +158,19 @@ impl Command {
             activity::listener(&processes, foreground, session.terminal.path.as_ref()).map(|(_, reader)| reader.pid)
         };
         Some(self.screen.as_mut()?.look(typing, find_reader))
+    }
+
+    pub fn attend(&mut self, Attendance { from, keys, size }: &Attendance) -> Option<Drawn> {
+        let (ended, tape) = (self.has_ended(), self.tape.as_ref()?);
+        if let (Some(screen), Some((columns, rows))) = (&mut self.screen, *size) {
+            screen.resize(columns, rows);
+        }
+        if !keys.is_empty() && !ended && self.typed.len() + keys.len() <= TYPED_BYTES {
+            self.signalled = true;
+            self.typed.push(keys.clone());
+        }
+        let redrawn = || self.screen.as_ref().map_or_else(|| tape.all(), |screen| screen.picture());
+        Some(Drawn { bytes: from.and_then(|from| tape.since(from)).unwrap_or_else(redrawn), next: tape.end, ended })
     }
 
     pub fn is_in_shell(&self) -> bool {
@@ -206,6 +221,7 @@ impl Command {
 
     pub fn output(&mut self, bytes: &[u8], cx: &mut Context) {
         self.screen.iter_mut().for_each(|screen| screen.draw(bytes));
+        self.tape.iter_mut().for_each(|tape| tape.record(bytes));
         let bytes = self.notices.as_mut().map_or(bytes.into(), |notices| notices.filter(bytes));
         self.recorder.push(Stream::Output, &bytes, &mut cx.logs);
         self.last_output = Instant::now();

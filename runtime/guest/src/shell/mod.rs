@@ -13,13 +13,14 @@ mod screen;
 mod script;
 mod session;
 mod state;
+mod tape;
 mod waiter;
 
 use std::time::{Duration, Instant};
 
 use lifeboat_protocol::{
     Action, ActionId, Code, Error, Observation, Result, Scope, Status,
-    message::{self, FromGuest, Secrets, Start, Typing, Vitals},
+    message::{self, Attendance, Drawn, FromGuest, Secrets, Start, Typing, Vitals},
 };
 use rustix::process::Pid;
 
@@ -410,5 +411,9 @@ impl Task for Shell {
     fn look(&mut self, run: ActionId, typing: Option<&Typing>) -> Option<message::Screen> {
         let command = self.command.as_mut().filter(|command| command.id == run && !command.has_ended())?;
         Some(self.session.as_ref().and_then(|session| command.show_screen(session, typing)).unwrap_or_default())
+    }
+
+    fn attend(&mut self, run: ActionId, attendance: &Attendance) -> Option<Drawn> {
+        self.command.as_mut().filter(|command| command.id == run)?.attend(attendance)
     }
 }

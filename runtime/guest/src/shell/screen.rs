@@ -13,7 +13,7 @@ use std::{
 use lifeboat_protocol::message::{self, Typing};
 use rustix::{
     process::{Pid, test_kill_process},
-    termios::{self, LocalModes, OptionalActions, OutputModes},
+    termios::{self, LocalModes, OptionalActions, OutputModes, Winsize},
 };
 
 use super::session::{Terminal, WINDOW};
@@ -22,6 +22,8 @@ use super::session::{Terminal, WINDOW};
 const ENTER_AFTER: Duration = Duration::from_millis(200);
 /// Looks, after any output, that search /proc for the terminal's reader. A still screen then costs nothing.
 const SEARCHES: u8 = 3;
+/// Columns or rows. The most bounds the screen's memory.
+const CELLS: (u16, u16) = (4, 1000);
 
 pub struct Screen {
     master: OwnedFd,
@@ -57,9 +59,19 @@ impl vt100::Callbacks for Answers {
     }
 }
 
-fn blank() -> vt100::Parser<Answers> {
-    let size = |cells| NonZeroU16::new(cells).unwrap_or(NonZeroU16::MAX);
-    vt100::Parser::new_with_callbacks(size(WINDOW.ws_row), size(WINDOW.ws_col), 0, Answers::default())
+fn cells(count: u16) -> NonZeroU16 {
+    NonZeroU16::new(count.clamp(CELLS.0, CELLS.1)).unwrap_or(NonZeroU16::MIN)
+}
+
+fn blank(master: &OwnedFd) -> vt100::Parser<Answers> {
+    let window = termios::tcgetwinsize(master).unwrap_or(WINDOW);
+    vt100::Parser::new_with_callbacks(cells(window.ws_row), cells(window.ws_col), 0, Answers::default())
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        _ = termios::tcsetwinsize(&self.master, WINDOW);
+    }
 }
 
 impl Screen {
@@ -70,7 +82,8 @@ impl Screen {
         modes.local_modes |= LocalModes::ECHO;
         modes.output_modes |= OutputModes::OPOST | OutputModes::ONLCR;
         termios::tcsetattr(&master, OptionalActions::Now, &modes)?;
-        Ok(Self { master, parser: blank(), program: 0, group: None, reader: None, searches_left: 0, enter_at: None })
+        let parser = blank(&master);
+        Ok(Self { master, parser, program: 0, group: None, reader: None, searches_left: 0, enter_at: None })
     }
 
     pub fn draw(&mut self, bytes: &[u8]) {
@@ -93,6 +106,19 @@ impl Screen {
         message::Screen { program: self.program, text: self.parser.screen().contents() }
     }
 
+    pub fn resize(&mut self, columns: u16, rows: u16) {
+        let (columns, rows) = (cells(columns), cells(rows));
+        if self.parser.screen().size() != (rows, columns) {
+            self.parser.screen_mut().set_size(rows, columns);
+            _ = termios::tcsetwinsize(&self.master, Winsize { ws_row: rows.get(), ws_col: columns.get(), ..WINDOW });
+        }
+    }
+
+    /// What makes a terminal show the same.
+    pub fn picture(&self) -> Vec<u8> {
+        self.parser.screen().state_formatted().into_bytes()
+    }
+
     /// Call it at `enter_at`.
     pub fn press_enter(&mut self) {
         self.follow_handover();
@@ -104,7 +130,7 @@ impl Screen {
     fn follow_handover(&mut self) {
         let group = termios::tcgetpgrp(&self.master).ok();
         if group != self.group || self.reader.is_some_and(|reader| test_kill_process(reader).is_err()) {
-            (self.parser, self.program) = (blank(), self.program + 1);
+            (self.parser, self.program) = (blank(&self.master), self.program + 1);
             (self.group, self.reader, self.enter_at) = (group, None, None);
         }
     }

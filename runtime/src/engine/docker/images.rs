@@ -59,8 +59,11 @@ impl Core {
         means: fn(Arc<Self>, String) -> F,
     ) -> Result<ImageInspect> {
         let (core, image) = (self.clone(), name.to_owned());
-        let work =
-            |_| async move { if core.find(&image).await?.is_some() { Ok(()) } else { means(core, image).await } };
+        let work = |_| async move {
+            let fetched = if core.find(&image).await?.is_some() { Ok(()) } else { means(core.clone(), image.clone()).await };
+            core.pulls.lock().remove(&image);
+            fetched
+        };
         self.flights.join(name, None, work).await.map_err(unavailable)?;
         self.find(name).await?.ok_or_else(|| Code::ImageUnavailable.because(format!("image {name} has been removed")))
     }
@@ -79,14 +82,19 @@ impl Core {
         let options = CreateImageOptions { from_image: Some(name.clone()), tag, ..Default::default() };
         let mut updates = pin!(api.bulk.create_image(Some(options), None, credentials(registry(&name)).await));
         let (step, mut reported) = (format!("pull image {name}"), Instant::now());
-        let mut layers = HashMap::new();
+        let mut layers = HashMap::<_, (i64, i64)>::new();
         while let Some(update) = within(PULL_SILENCE, &step, async { updates.try_next().await.to(&step) }).await? {
-            if let (Some("Downloading"), Some(bytes)) = (update.status.as_deref(), update.progress_detail) {
-                layers.insert(update.id, (bytes.current.unwrap_or_default(), bytes.total.unwrap_or_default()));
+            match (update.status.as_deref(), update.progress_detail) {
+                (Some("Downloading"), Some(bytes)) => {
+                    layers.insert(update.id, (bytes.current.unwrap_or_default(), bytes.total.unwrap_or_default()));
+                }
+                (Some("Download complete"), _) => layers.get_mut(&update.id).into_iter().for_each(|it| it.0 = it.1),
+                _ => {}
             }
+            let (done, known) = layers.values().fold((0, 0), |sum, layer| (sum.0 + layer.0, sum.1 + layer.1));
+            self.pulls.lock().insert(name.clone(), (i64::unsigned_abs(done), i64::unsigned_abs(known)));
             if reported.elapsed() >= PROGRESS_EVERY {
                 reported = Instant::now();
-                let (done, known) = layers.values().fold((0, 0), |sum, layer| (sum.0 + layer.0, sum.1 + layer.1));
                 let doing = update.status.unwrap_or_default();
                 tracing::info!("pulling {name}: {} of {} MiB so far ({doing})", done >> 20, known >> 20);
             }

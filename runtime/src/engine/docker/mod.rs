@@ -57,6 +57,8 @@ struct Core {
     /// Set once the default image has failed to pull, so that it is not tried for each runtime.
     default_unavailable: OnceCell<()>,
     flights: Flights,
+    /// How far each pull has come.
+    pulls: Mutex<HashMap<String, (u64, u64)>>,
 }
 
 impl Docker {
@@ -76,6 +78,7 @@ impl Docker {
             probed: Default::default(),
             default_unavailable: Default::default(),
             flights: Default::default(),
+            pulls: Default::default(),
         })))
     }
 }
@@ -206,6 +209,10 @@ impl Engine for Docker {
 
     async fn pull(&self, name: &str) -> Result<()> {
         self.0.obtain(name).await.map(drop)
+    }
+
+    fn pull_progress(&self, name: &str) -> Option<(u64, u64)> {
+        self.0.pulls.lock().get(name).copied()
     }
 
     async fn build(&self, build: Build<'_>, progress: mpsc::Sender<String>) -> Result<String> {

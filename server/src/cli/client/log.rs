@@ -1,0 +1,98 @@
+//! Following a conversation's log: every event once and in order, across any number of lost connections.
+
+use anyhow::Context;
+use futures::{StreamExt, stream::BoxStream};
+use lifeboat_protocol::{
+    event::{Event, EventBody},
+    observation::Live,
+};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::Value;
+use sse_stream::{Sse, SseStream};
+use tokio::sync::mpsc;
+
+use super::{Client, Lost};
+
+/// Items that wait for a slow stdout. Live ones past this are dropped here, where that is noticed.
+const BACKLOG: usize = 1024;
+
+pub enum Item {
+    Event(Box<Entry>),
+    Live(Live),
+    /// Live items may have been missed here.
+    Gap,
+}
+
+pub struct Entry {
+    pub seq: u64,
+    pub json: Value,
+    /// `None` for a kind of a later release.
+    pub body: Option<EventBody>,
+}
+
+impl Entry {
+    pub fn new(json: Value) -> Self {
+        let body = Event::deserialize(&json).ok().map(|event| event.body);
+        Self { seq: json["seq"].as_u64().unwrap_or_default(), json, body }
+    }
+}
+
+pub struct Log(mpsc::Receiver<anyhow::Result<Item>>);
+
+type Frames = BoxStream<'static, Result<Sse, sse_stream::Error>>;
+
+impl Log {
+    /// Once it returns, nothing that happens is missed.
+    pub async fn follow(client: &Client, conversation: &str, after: u64) -> anyhow::Result<Self> {
+        let path = format!("/api/conversations/{conversation}/log");
+        let frames = client.persist(|| open(client, &path, after)).await?;
+        let (client, (items, received)) = (client.clone(), mpsc::channel(BACKLOG));
+        tokio::spawn(async move {
+            if let Err(error) = relay(&client, &path, after, frames, &items).await {
+                let _ = items.send(Err(error)).await;
+            }
+        });
+        Ok(Self(received))
+    }
+
+    /// It can be cancelled without losing anything.
+    pub async fn next(&mut self) -> anyhow::Result<Item> {
+        self.0.recv().await.context("the log can no longer be followed")?
+    }
+}
+
+async fn open(client: &Client, path: &str, after: u64) -> anyhow::Result<Frames> {
+    let request = client.request(Method::GET, path).query(&[("after", after)]).header("accept", "text/event-stream");
+    Ok(SseStream::from_bytes_stream(client.send(request).await?.bytes_stream()).boxed())
+}
+
+async fn relay(
+    client: &Client,
+    path: &str,
+    mut after: u64,
+    mut frames: Frames,
+    items: &mpsc::Sender<anyhow::Result<Item>>,
+) -> anyhow::Result<()> {
+    let mut missed = false;
+    loop {
+        while let Some(Ok(frame)) = frames.next().await {
+            let Some(json) = frame.data.and_then(|data| serde_json::from_str::<Value>(&data).ok()) else { continue };
+            if let Some(seq) = json["seq"].as_u64() {
+                after = seq;
+                items.send(Ok(Item::Event(Entry::new(json).into()))).await.ok().context("nobody reads")?;
+            } else if let Ok(live) = serde_json::from_value(json) {
+                missed = (missed && items.try_send(Ok(Item::Gap)).is_err()) || items.try_send(Ok(Item::Live(live))).is_err();
+            }
+        }
+        missed = true;
+        let (mut retry, mut error) = (client.retry(), Lost("the log's stream ended".to_owned()).into());
+        frames = loop {
+            retry.after(error).await?;
+            match open(client, path, after).await {
+                Ok(frames) => break frames,
+                Err(again) => error = again,
+            }
+        };
+    }
+}

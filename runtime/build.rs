@@ -58,6 +58,11 @@ fn build(out: &Path) -> Result<PathBuf> {
     let target_dir = setting("LIFEBOAT_GUEST_TARGET_DIR").unwrap_or_else(|| out.join("target"));
     let target = env::var("TARGET")?;
     let profile = if env::var("PROFILE")? == "release" { "release" } else { "quick" };
+    // Without `--locked`, `cargo install` may have downloaded other versions than the lock file's. Then those serve.
+    let fetch = ["fetch", "--offline", "--target", &target, "--manifest-path"];
+    if !Command::new(env::var("CARGO")?).args(fetch).arg(&manifest).output()?.status.success() {
+        _ = fs::remove_file(manifest.with_extension("lock"));
+    }
     let status = Command::new(env::var("CARGO")?)
         .args(["build", "--offline", "--profile", profile, "--target", &target, "--manifest-path"])
         .arg(manifest)

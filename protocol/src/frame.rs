@@ -109,6 +109,35 @@ mod tests {
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
+    use crate::message::FromGuest;
+
+    /// What a broken or hostile guest might write: marks, parts of real messages, and any byte.
+    fn garble() -> impl Strategy<Value = Vec<u8>> {
+        let parts: [&[u8]; 9] = [
+            b"\xF9m",
+            b"\xF9d",
+            &[END],
+            &[ESCAPE],
+            br#""installed""#,
+            br#"{"pipe_credit":{"pipe":1,"bytes":"#,
+            b"18446744073709551615",
+            b"}}",
+            b"[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[",
+        ];
+        let part = prop_oneof![4 => prop::sample::select(parts.to_vec()).prop_map(<[u8]>::to_vec), 1 => vec(any::<u8>(), 0..6)];
+        vec(part, 0..40).prop_map(|parts| parts.concat())
+    }
+
+    #[test]
+    fn a_frame_that_is_too_long_is_let_go_and_costs_no_other() {
+        let mut decoder = Decoder { body: Some(vec![0; FRAME_BYTES]), escaped: false };
+        let mut wire = b"more of it\xFA".to_vec();
+        encode_message(&"next", &mut wire);
+        let mut input = &wire[..];
+        assert!(matches!(decoder.next::<String>(&mut input), Some(Err(FrameError::TooLong))));
+        assert!(decoder.body.is_none());
+        assert_eq!(decoder.next(&mut input).unwrap().unwrap(), Frame::Message("next".to_owned()));
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
@@ -135,6 +164,19 @@ mod tests {
             encode_message(&"next", &mut wire);
             let frame = Decoder::default().next::<String>(&mut &wire[..]).unwrap().unwrap();
             prop_assert_eq!(frame, Frame::Message("next".to_owned()));
+        }
+
+        #[test]
+        fn any_stream_reads_the_same_however_it_is_split(wire in garble(), step in 1..20usize) {
+            let read = |step| {
+                let (mut decoder, mut frames) = (Decoder::default(), Vec::new());
+                for mut chunk in wire.chunks(step) {
+                    frames.extend(std::iter::from_fn(|| decoder.next::<FromGuest>(&mut chunk)).map(Result::ok));
+                    assert!(chunk.is_empty());
+                }
+                (frames, decoder.body)
+            };
+            prop_assert_eq!(read(step), read(usize::MAX));
         }
     }
 }

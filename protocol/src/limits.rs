@@ -7,8 +7,10 @@ const MIB: usize = 1024 * KIB;
 pub const JSON_BODY_BYTES: usize = 72 * MIB;
 /// One upload of a file or an archive. It is streamed, so this guards only the disk.
 pub const UPLOAD_BYTES: u64 = 16 << 30;
-/// A `run` command, a job's command or a Python cell.
+/// A `run` command, typed text or a Python cell.
 pub const COMMAND_BYTES: usize = 4 * MIB;
+/// A command that is passed to a shell as one argument, as a job's is: Linux's limit, less the final NUL.
+pub const ARGUMENT_BYTES: usize = 128 * KIB - 1;
 /// A shell's, job's, label's or secret's name.
 pub const NAME_BYTES: usize = 128;
 /// Linux's `PATH_MAX`.

@@ -65,6 +65,9 @@ impl Action {
 
     pub fn validate(&self) -> Result<()> {
         word("shell", self.shell(), NAME_BYTES)?;
+        if let Self::Input(Input { text, .. }) = self {
+            require(text.len() <= COMMAND_BYTES, "text", format_args!("is longer than {COMMAND_BYTES} bytes"))?;
+        }
         match self {
             Self::Run(Run { command, timeout, idle_timeout, expect, max_output_bytes, .. }) => {
                 text("command", command, COMMAND_BYTES).and(patterns(expect))?;
@@ -96,7 +99,7 @@ impl Action {
                 word("server", Some(server), NAME_BYTES).and(seconds("timeout", *timeout))
             }
             Self::JobStart(JobStart { command, job, cwd, env, .. }) => {
-                text("command", command, COMMAND_BYTES)?;
+                text("command", command, ARGUMENT_BYTES)?;
                 word("job", job.as_deref(), NAME_BYTES).and(word("cwd", cwd.as_deref(), PATH_BYTES)).and(variables(env))
             }
             Self::JobOutput(JobOutput { job, max_output_bytes, .. }) => {

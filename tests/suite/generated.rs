@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use lifeboat_protocol::{Code, error::Audience};
-use lifeboat_tests::{Result, TestServer, repository};
+use lifeboat_protocol::{Action, Code, error::Audience};
+use lifeboat_tests::{Result, TestServer, Value, json, list, repository};
 
 fn assert_current(path: &str, content: &str) -> Result<()> {
     if std::env::var_os("LIFEBOAT_TEST_REWRITE").is_some() {
@@ -18,6 +18,16 @@ fn assert_current(path: &str, content: &str) -> Result<()> {
 async fn the_committed_openapi_document_is_the_served_one() -> Result<()> {
     let server = TestServer::start().await?;
     assert_current("openapi/lifeboat.json", &format!("{:#}\n", server.get("/openapi.json").await?.ok()?))
+}
+
+/// A validator applies each part of an `allOf` by itself, so one that refuses unknown fields refuses the others'.
+#[test]
+fn no_action_is_described_in_parts_that_refuse_one_another() -> Result<()> {
+    let document: Value = serde_json::from_slice(&std::fs::read(repository("openapi/lifeboat.json"))?)?;
+    let actions = list(&document["components"]["schemas"]["Action"], "oneOf");
+    let kinds: Vec<_> = actions.iter().map(|action| &action["properties"]["kind"]["enum"][0]).collect();
+    assert_eq!(json!(kinds), json!(Action::KINDS));
+    Ok(())
 }
 
 const ERRORS_PREFACE: &str = "\

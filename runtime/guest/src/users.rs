@@ -82,6 +82,8 @@ fn id(text: &str) -> Option<u32> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     fn look_up(spec: &str) -> Result<(u32, u32, Vec<u32>, String)> {
@@ -98,6 +100,21 @@ mod tests {
         assert_eq!(look_up("7:8"), Ok((7, 8, vec![], "/".into())));
         for spec in ["bob", "ann:none", "4294967295", "-1"] {
             assert_eq!(look_up(spec).unwrap_err().code, Code::UnknownUser, "{spec}");
+        }
+    }
+
+    const FILE: &str = "((ann|0|7|4294967295|é|,)?[:\n]){0,30}";
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn no_images_files_leave_a_child_with_the_guests_rights(
+            spec in "(ann|0|7|4294967295|:){0,3}", passwd in FILE, groups in FILE,
+        ) {
+            if let Ok(user) = User::look_up(&spec, &passwd, &groups) {
+                prop_assert!(![user.uid, user.gid].iter().chain(&user.groups).any(|&id| id == u32::MAX));
+            }
         }
     }
 }

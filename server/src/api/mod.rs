@@ -26,7 +26,7 @@ use lifeboat_protocol::observation::Live;
 use utoipa::{
     OpenApi,
     openapi::{
-        self, Content, Ref, ResponseBuilder,
+        self, Components, Content, Ref, RefOr, ResponseBuilder, Schema,
         security::{Http, HttpAuthScheme, SecurityScheme},
     },
 };
@@ -86,6 +86,7 @@ pub fn router() -> Router<Arc<App>> {
         .routes(routes!(secrets::set_conversation_secrets, secrets::list_conversation_secrets))
         .split_for_parts();
     describe_what_all_share(&mut document);
+    document.components.iter_mut().for_each(join_kinds_to_their_fields);
     router.merge(SwaggerUi::new("/docs").url("/openapi.json", document)).merge(crate::console::router())
 }
 
@@ -102,5 +103,24 @@ fn describe_what_all_share(document: &mut openapi::OpenApi) {
         for operation in operations.into_iter().flatten() {
             operation.responses.responses.entry("default".into()).or_insert_with(|| problem.clone().into());
         }
+    }
+}
+
+/// utoipa describes an action as all of its fields, which refuse any other, and its `kind`. No value is both.
+fn join_kinds_to_their_fields(Components { schemas, .. }: &mut Components) {
+    let joined = |variant: &RefOr<Schema>| {
+        let RefOr::T(Schema::AllOf(all)) = variant else { return None };
+        let [RefOr::Ref(fields), RefOr::T(Schema::Object(kind))] = &all.items[..] else { return None };
+        let name = fields.ref_location.rsplit('/').next()?;
+        let RefOr::T(Schema::Object(fields)) = schemas.get(name)? else { return None };
+        let mut action = fields.clone();
+        action.properties = kind.properties.clone().into_iter().chain(action.properties).collect();
+        action.required.extend(kind.required.clone());
+        (action.title, action.description) = (Some(name.to_owned()), all.description.clone());
+        Some(RefOr::T(Schema::Object(action)))
+    };
+    if let Some(RefOr::T(Schema::OneOf(mut actions))) = schemas.get("Action").cloned() {
+        actions.items = actions.items.into_iter().map(|variant| joined(&variant).unwrap_or(variant)).collect();
+        schemas.insert("Action".into(), RefOr::T(Schema::OneOf(actions)));
     }
 }

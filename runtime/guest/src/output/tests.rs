@@ -123,6 +123,9 @@ fn noise() -> impl Strategy<Value = Vec<u8>> {
     vec(piece, 0..60).prop_map(|pieces| pieces.concat())
 }
 
+/// Escape codes that only change how text looks.
+const STYLES: &str = "\x1b\\[[0-9;]{0,12}m|\x1b\\[\\?[0-9]{1,4}[hl]|\x1b\\][0-9];[ -~é]{0,20}(\x07|\x1b\\\\)|\x1b\\(B|";
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
@@ -152,5 +155,36 @@ proptest! {
         text += &capture.take().text;
         prop_assert!(!text.contains("aba"));
         prop_assert_eq!(text, read(&log));
+    }
+
+    #[test]
+    fn verbatim_text_is_the_standard_librarys_reading(bytes in noise(), chunk in 1..40_usize) {
+        let capture = Capture::new(Mode::Verbatim, InvalidBytes::Replace, None, &Masker::default());
+        prop_assert_eq!(whole(capture, &bytes, chunk).text, String::from_utf8_lossy(&bytes));
+    }
+
+    #[test]
+    fn styles_leave_the_text_as_it_was(parts in vec(("[ -~船\t\n]{0,8}", STYLES), 0..12), chunk in 1..40_usize) {
+        let styled: String = parts.iter().map(|(text, style)| text.replace('\n', "\r\n") + style).collect();
+        let plain: String = parts.iter().map(|(text, _)| text.as_str()).collect();
+        prop_assert_eq!(whole(terminal(&[]), styled.as_bytes(), chunk).text, plain);
+    }
+
+    #[test]
+    fn a_terminal_holds_little_back_and_lets_no_control_code_through(bytes in noise(), chunk in 1..5000_usize) {
+        let mut capture = terminal(&["abac"]);
+        for chunk in bytes.chunks(chunk) {
+            capture.push(chunk);
+            prop_assert!(capture.held.len() < 4 && capture.terminal.as_ref().unwrap().line().len() <= 4096);
+        }
+        prop_assert!(!whole(capture, b"", 1).text.contains(['\x1b', '\r', '\x07', '\x08']));
+    }
+
+    #[test]
+    fn no_secret_gets_through_any_split(secrets in vec("[aé船]{1,5}", 1..4), text in "[aé船 ]{0,40}", chunk in 1..9_usize) {
+        let secrets: Vec<_> = secrets.iter().map(String::as_str).collect();
+        let shown = whole(terminal(&secrets), text.as_bytes(), chunk).text;
+        prop_assert!(secrets.iter().all(|secret| !shown.contains(secret)));
+        prop_assert_eq!(shown, masker(&secrets).mask(&text));
     }
 }

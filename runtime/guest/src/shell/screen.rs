@@ -142,3 +142,24 @@ impl Screen {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    const DRAWING: &str = "\x1b\\[\\??((0|1|2|6|49|50|199|200|1049|65535);?){0,2}[@-Xa-u]|\x1b[78DEMc]|[a船\u{301}\r\n\t\x08]{1,4}";
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        /// A panic here would end the guest, and every process with it.
+        #[test]
+        fn whatever_is_drawn_fits_the_screen(codes in vec(DRAWING, 0..40)) {
+            let mut parser = blank();
+            parser.process(codes.concat().as_bytes());
+            prop_assert!(parser.screen().contents().lines().count() <= WINDOW.ws_row.into());
+        }
+    }
+}

@@ -232,3 +232,46 @@ impl Store {
         fs::rename(temporary, self.stem.with_extension(extension))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::{super::script::Report, *};
+
+    const VALUE: &str = "[Zé \t\n'\"$`\\\\=]{0,8}";
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_dump_is_split_between_its_variables_however_they_are_quoted(values in vec((VALUE, 0..5_usize), 0..6)) {
+            let line = |(value, spelling): &(String, usize)| {
+                let (open, close) = [("\"", '"'), ("$'", '\''), ("$'", '\''), ("'", '\''), ("'", '\'')][*spelling];
+                format!("name={open}{}{close}\n", spellings(value)[*spelling]).into_bytes()
+            };
+            let lines: Vec<_> = values.iter().map(line).collect();
+            let dump = lines.concat();
+            prop_assert_eq!(statements(&dump).collect::<Vec<_>>(), lines);
+        }
+
+        #[test]
+        fn a_concealed_state_holds_no_secret_and_comes_back_whole(
+            value in VALUE, parts in vec((VALUE, 0..7_usize), 0..4),
+        ) {
+            let value = format!("q{value}q");
+            let script: String = parts.iter().map(|(text, spelling)| text.clone() + &spellings(&value)[*spelling]).collect();
+            let secret = ("KEY".to_owned(), value);
+            let concealed = conceal(script.clone().into_bytes(), &[secret.clone()].into());
+            prop_assert!(!concealed.contains(&b'q'));
+            prop_assert_eq!(reveal(&concealed, &[secret].into()), script.into_bytes());
+        }
+
+        #[test]
+        fn a_report_is_read_as_it_was_printed(number: u64, status: i32, last_job: Option<i32>, path in VALUE, cwd: String) {
+            let job = last_job.map(|job| job.to_string()).unwrap_or_default();
+            let printed = format!("{number} {status} {job} {path}\x1f{cwd}");
+            prop_assert_eq!(Report::parse(printed.as_bytes()), Some(Report { number, status, last_job, path, cwd }));
+        }
+    }
+}

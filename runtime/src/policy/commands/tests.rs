@@ -150,9 +150,46 @@ proptest! {
     #[test]
     fn any_text_gets_periods_within_the_limits(words in vec(select(vec![
         "pip install", " ", " ", "\n", "(", ")", "$(", "${", "$((", "$[", "]", "}", "{", "'", "\"", "''", "`", "\\", "<<",
-        "<<-", "E", "é", "#", ";", "&&", "|", "&", "if ", "sudo ", "sh -c ", "\t", "@(", "$", "<", "=",
-    ]), 0..14)) {
+        "<<-", "E", "é", "#", ";", "&&", "|", "&", "if ", "sudo ", "sh -c ", "\t", "@(", "$", "<", "=", ">", "2>&1", "<(", "$'",
+        "then ", "fi", "for x in ", "do ", "done", "case x in ", ";;", "esac", "[[ ", " ]]", "((", "f()", "! ", "\r", "\nE\n",
+    ]), 0..24)) {
         let periods = plan(&words.concat()).periods;
         prop_assert!(periods.len() == 3 && periods.iter().all(|period| (120.0..=900.0).contains(period)));
+    }
+}
+
+/// A well-formed statement around one command, which stands for `@`.
+fn statement() -> impl Strategy<Value = String> {
+    let around = select(vec![
+        "( @ )",
+        "{ @; }",
+        "true && @",
+        "cd 'é;\n' || @",
+        "if true; then\n@\nfi",
+        "for x in a \"b c\"; do @; done",
+        "while false; do\n  @\ndone >log 2>&1",
+        "case x in a) :;; *) @;; esac",
+    ]);
+    vec(around, 0..4).prop_map(|layers| layers.iter().fold("@".to_owned(), |outer, inner| outer.replace('@', inner)))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_script_is_split_into_its_statements_and_its_install_is_found(
+        statements in vec((statement(), select(vec!["\n", "\n\n", " # pip install x\n"])), 1..4), installs: bool,
+    ) {
+        let command = if installs { "A=1 sudo pip install 'x y'" } else { "echo 'a; pip install x'" };
+        let script: String = statements.iter().map(|(statement, end)| statement.replace('@', command) + end).collect();
+        prop_assert_eq!((count_statements(&script), plan(&script).installs), (Some(statements.len()), installs));
+    }
+
+    #[test]
+    fn a_rerun_differs_only_by_its_flag(
+        before in "( |\n|A=é |B='船 \n' |C=\"é\" |\\\\\n){0,4}", gap in "( |\t| \\\\\n| -q ){1,3}", after in "( é| '船'| >é){0,3}",
+    ) {
+        let rerun = plan(&format!("{before}apt-get{gap}install{after}")).rerun;
+        prop_assert_eq!(rerun, Some(format!("{before}apt-get{gap}install -y{after}")));
     }
 }

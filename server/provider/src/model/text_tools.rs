@@ -148,5 +148,14 @@ mod tests {
         fn any_reply_keeps_its_opening_words(reply in "(<call tool=|<arg name=|</arg>|</call>|>|\"|.){0,30}") {
             prop_assert!(reply.starts_with(&parse(&reply, &tools()).0));
         }
+
+        #[test]
+        fn only_the_last_call_can_be_garbled_and_it_keeps_its_text(
+            reply in "(<call tool=\"write\">|<arg name=\"(text|count)\">|</arg>|</call>|<result>|[>\n7é]){0,24}",
+        ) {
+            let mut calls = parse(&reply, &tools()).1;
+            calls.pop_if(|call| call.arguments.starts_with(CALL) && reply.ends_with(&call.arguments));
+            prop_assert!(calls.iter().all(|call| serde_json::from_str::<Map<String, Value>>(&call.arguments).is_ok()));
+        }
     }
 }

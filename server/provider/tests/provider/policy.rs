@@ -95,4 +95,18 @@ proptest! {
         let got = retry_at(json!({"quiet_windows": texts}), RateLimit, Some(Reset::At(minute(minutes))), at(day));
         prop_assert_eq!(Some(got), (minutes + 1..).map(minute).find(|time| !quiet(time)));
     }
+
+    #[test]
+    fn any_window_is_refused_by_name_or_ends_within_a_day(
+        window in "(UTC[+-]?[0-9]{0,2} |Asia/Tokyo |é | )?[0-2]?[0-9]:[0-6][0-9] ?[-–] ?[0-2]?[0-9]:[0-6]?[0-9]|[-–0-9: é]{0,14}",
+    ) {
+        match resolve(json!({"quiet_windows": [window]})) {
+            Ok(policy) => {
+                let allowed = policy.next_allowed(at("14:30:00"));
+                prop_assert!((at("14:30:00")..at("2026-03-11T14:30:00Z")).contains(&allowed));
+                prop_assert_eq!(policy.next_allowed(allowed), allowed);
+            }
+            Err(error) => prop_assert!(error.starts_with("provider_recovery.quiet_windows: ")),
+        }
+    }
 }

@@ -204,3 +204,30 @@ fn fit(fields: &Map<String, Value>, schema: &Value) -> Result<(), String> {
         require(fits, format_args!("`{name}` must be of the type {wanted}"))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+
+    use super::*;
+
+    const NAME: &str = "command|path|timeout|is_input|view_range|insert_line|task_list|pattern|message|summary";
+    const VALUE: &str = r#""(view|plan|é|true|-1|1e999|\[1, 2\])"|null|true|-1|0\.5|1e308|\[\]|\[1,-1\]|\[\{"title":"a"\}\]"#;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        /// The log shows a call as it was understood.
+        #[test]
+        fn a_call_that_is_understood_is_understood_again_as_it_is_shown(
+            tool in select(vec![ToolKind::Terminal, ToolKind::FileEditor, ToolKind::TaskTracker, ToolKind::Grep, ToolKind::Finish]),
+            fields in vec((NAME, VALUE), 0..4),
+        ) {
+            let fields: Vec<_> = fields.iter().map(|(name, value)| format!("{name:?}: {value}")).collect();
+            let shown = |arguments: &str| parse(&tool, arguments).map(|call| serde_json::to_string(&call).unwrap());
+            if let Ok(once) = shown(&format!("{{{}}}", fields.join(","))) {
+                prop_assert_eq!(shown(&once), Ok(once));
+            }
+        }
+    }
+}

@@ -119,6 +119,8 @@ impl Charset {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+
     use super::*;
 
     #[test]
@@ -141,6 +143,24 @@ mod tests {
                 let text: Result<String, _> = chunks.map(|chunk| codec.decode(chunk, chunk.is_empty())).collect();
                 assert_eq!(text.as_deref().map_err(String::as_str), expected, "{bytes:?} by {size}");
             }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_file_reads_the_same_in_any_chunks(
+            bytes in vec(prop_oneof![any::<u8>(), select(b"\0\r\n0a\x81\xbb\xbf\xd8\xdc\xef\xfe\xff".to_vec())], 0..24),
+            encoding in select(vec!["utf-8", "utf-8-sig", "utf-16", "ascii", "latin-1", "cp1252", "gb18030", "cp932"]),
+            errors in select(vec!["strict", "ignore", "replace", "backslashreplace"]),
+            size in 1..6_usize,
+        ) {
+            let read = |size| -> Result<String, String> {
+                let mut codec = Codec::named(Some(encoding), Some(errors)).unwrap();
+                bytes.chunks(size).chain([&[][..]]).map(|chunk| codec.decode(chunk, chunk.is_empty())).collect()
+            };
+            prop_assert_eq!(read(size), read(usize::MAX));
         }
     }
 }

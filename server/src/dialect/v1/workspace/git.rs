@@ -97,3 +97,20 @@ fn read_changes(sections: &str) -> Vec<Value> {
     }
     changes.into_iter().map(|(path, status)| json!({"status": status, "path": path})).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn whatever_a_sandbox_prints_each_change_is_listed_once_and_in_order(sections in "((A|D|é|é/|é/a)?\0){0,20}") {
+            let changes = read_changes(&sections);
+            prop_assert!(changes.is_sorted_by(|one, next| one["path"].as_str() < next["path"].as_str()));
+        }
+    }
+}

@@ -117,3 +117,23 @@ fn skill(folder: &str, path: &str, text: &str) -> Result<(String, Value), serde_
     });
     Ok((name, skill))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_skill_reads_the_same_with_a_byte_order_mark_and_crlf(
+            path in "(é/)?(SKILL|agents|é|)(\\.md)?",
+            text in "(---\n)?(---|\n|name: |triggers:|\n- |[é\\[\\]&*' ]){0,12}",
+        ) {
+            let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+            prop_assert_eq!(skill("skills", &path, &saved).ok(), skill("skills", &path, &text).ok());
+        }
+    }
+}

@@ -4,6 +4,9 @@
 //! between the primary guest and a fallback. While the epoch is unchanged, an action with no file has never started.
 //! Nothing is synced: only a reboot loses written pages, and the boot id is part of the epoch.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, DirBuilder, File},
@@ -231,7 +234,8 @@ impl Journal {
         let parse = |entry: fs::DirEntry| {
             let name = entry.file_name();
             let (id, attempt) = name.to_str()?.split_once('.')?;
-            Some((id.parse().ok()?, attempt.parse().ok()?))
+            // No action is tried more often. Acknowledging a stray file's 4 billion attempts would hang the guest.
+            Some((id.parse().ok()?, attempt.parse::<u16>().ok()?.into()))
         };
         fs::read_dir(&self.dir).into_iter().flatten().flatten().filter_map(parse).collect()
     }

@@ -9,6 +9,8 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 URL, KEY = os.environ["LIFEBOAT_URL"], os.environ["LIFEBOAT_API_KEY"]
+# Where the server reaches what a test has started.
+HOST = os.environ.get("CLUSTER_NODE", "127.0.0.1")
 
 
 def native(method, path, body=None):
@@ -34,7 +36,12 @@ def until_exists(runtime_id, path):
 
 def kill(runtime_id):
     container = native("GET", f"/api/runtimes/{runtime_id}")["container_id"]
-    subprocess.run(["docker", "kill", container], check=True, capture_output=True)
+    command = ["docker", "kill", container]
+    if os.environ.get("LIFEBOAT_TEST_ENGINE") == "kubernetes":
+        pod = json.loads(subprocess.check_output(["kubectl", "get", "pod", container, "--output=json"]))
+        task = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+        command = ["ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", task]
+    subprocess.run(command, check=True, capture_output=True)
 
 
 def killed_during(runtime_id, path, call):

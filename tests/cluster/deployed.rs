@@ -1,97 +1,56 @@
-//! The server in the cluster, from the manifests in `docker/kubernetes`.
+//! What only the server from the manifests can show. The black-box suite runs against it too.
+
+use std::cell::Cell;
 
 use lifeboat_tests::{
-    Api, Result, Sandbox, assert_has, binary,
+    Replied, Result, assert_has,
+    deployment::Deployment,
     docker::NONROOT,
-    eventually_some, json,
-    kubernetes::{ensure_own_cluster, get, kubectl},
-    list, output,
-    postgres::Postgres,
-    repository, text,
-};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    process::Command,
+    json,
+    kubernetes::{kubectl, labelled},
 };
 
 use crate::NODE;
 
-const KEY: &str = "the-key-of-the-deployed-server";
-const SERVER: &str = "--namespace=lifeboat";
-const SANDBOXES: &str = "--namespace=lifeboat-sandboxes";
-
-/// Stands in for `docker/Dockerfile`, whose base images are in a registry.
-async fn import_server_image() -> Result<()> {
-    let root = tempfile::tempdir()?;
-    let gather = r#"chmod 755 . && mkdir -p opt/lifeboat && cp "$0" opt/lifeboat/lifeboat &&
-        cp --parents --dereference $(ldd "$0" | grep -o '/[^ ]*') /etc/ssl/certs/ca-certificates.crt ."#;
-    output(Command::new("sh").args(["-c", gather]).arg(binary()).current_dir(&root)).await?;
-    let config = json!({
-        "Entrypoint": ["lifeboat", "serve"],
-        "Env": ["PATH=/opt/lifeboat", "LIFEBOAT_HOST=0.0.0.0", "LIFEBOAT_DATA_DIR=/data"],
-    });
-    let mut import = Command::new(repository("tests/cluster/import"));
-    output(import.arg("localhost/lifeboat").arg(root.path()).arg(config.to_string())).await.map(drop)
-}
-
-/// The database's URL as a pod sees it. PostgreSQL itself listens only on loopback.
-async fn expose(postgres: &Postgres) -> Result<String> {
-    let (node, port) = (std::env::var("CLUSTER_NODE")?, postgres.port);
-    let listener = TcpListener::bind((node.as_str(), port)).await?;
-    tokio::spawn(async move {
-        while let Ok((mut pod, _)) = listener.accept().await {
-            tokio::spawn(async move {
-                tokio::io::copy_bidirectional(&mut pod, &mut TcpStream::connect(("127.0.0.1", port)).await?).await
-            });
-        }
-    });
-    Ok(postgres.url().replace("127.0.0.1", &node))
-}
-
-/// Once there are exactly two, and both are ready.
-async fn replicas() -> Result<[Api; 2]> {
-    kubectl(&["rollout", "status", "deployment/lifeboat", SERVER, "--timeout=180s"]).await?;
-    eventually_some("two replicas are left", async || {
-        let pods = get(&["pods", SERVER]).await?;
-        let api = |pod: &lifeboat_tests::Value| Api::new(format!("http://{}:8000", text(&pod["status"], "podIP")), KEY);
-        Ok(list(&pods, "items").iter().map(api).collect::<Result<Vec<_>>>()?.try_into().ok())
-    })
-    .await
-}
-
 #[tokio::test]
-async fn two_deployed_replicas_keep_work_going_through_an_upgrade_and_a_deleted_pod() -> Result<()> {
-    ensure_own_cluster()?;
+async fn a_rolling_upgrade_under_load_and_a_deleted_pod_lose_nothing() -> Result<()> {
     let _node = NODE.read().await;
-    let (postgres, ()) = tokio::try_join!(Postgres::start(), import_server_image())?;
-    kubectl(&["apply", "--kustomize", &repository("docker/kubernetes").to_string_lossy()]).await?;
-    let database = format!("--from-literal=LIFEBOAT_DATABASE_URL={}", expose(&postgres).await?);
-    let key = format!("--from-literal=LIFEBOAT_API_KEY={KEY}");
-    kubectl(&["create", "secret", "generic", "lifeboat", SERVER, &database, &key]).await?;
-
-    let [one, other] = replicas().await?;
-    let sandbox = one.conversation(json!({"image": NONROOT, "network": "none"})).await?;
-    assert_eq!(Sandbox { api: other, ..sandbox.clone() }.sh("echo $(whoami) $PWD").await?, "agent /app");
+    let mut deployment = Deployment::take().await?;
+    let api = deployment.api.clone();
+    let sandbox = api.conversation(json!({"image": NONROOT, "network": "none"})).await?;
+    assert_eq!(sandbox.sh("echo $(whoami) $PWD").await?, "agent /app");
     let command = "echo once >> runs; until [ -e go ]; do sleep 0.1; done; echo finished";
     let action = sandbox.begin(json!({"kind": "run", "command": command, "timeout": 600})).await?;
     sandbox.file_appears("runs").await?;
 
-    kubectl(&["rollout", "restart", "deployment/lifeboat", SERVER]).await?;
-    let [one, _] = replicas().await?;
-    let sandbox = Sandbox { api: one.clone(), ..sandbox };
+    let upgraded = Cell::new(false);
+    let upgrade = async { deployment.upgrade().await.map(|()| upgraded.set(true)) };
+    // With no key and no second try, and each on a new connection, which the Service may give to any replica.
+    let load = async {
+        let mut sent = String::new();
+        for line in (0..).take_while(|_| !upgraded.get()) {
+            let append = json!({"kind": "exec", "argv": ["sh", "-c", format!("echo {line} >> lines; sleep 0.1")]});
+            let answer = sandbox.action(&append).header("connection", "close").reply().await?;
+            assert_has!(answer.ok()?, {"status": "completed", "exit_code": 0, "attempts": 1});
+            sent += &format!("{line}\n");
+        }
+        Ok(sent)
+    };
+    let ((), sent) = tokio::try_join!(upgrade, load)?;
+    assert_eq!(sandbox.download("lines").await?.text(), sent);
     sandbox.upload("go", "").await?;
     assert_has!(sandbox.outcome(&action).await?, {"status": "completed", "output": "finished\n", "attempts": 1});
 
-    kubectl(&["delete", "pod", &sandbox.container().await?, SANDBOXES]).await?;
+    kubectl(&["delete", "pod", &sandbox.container().await?]).await?;
     assert_has!(sandbox.run("cat runs").await?, {"output": "once\n", "recoveries": [{"cause": "removed"}]});
 
     // The guest comes from the server's image, so this one needs no shell.
-    let bare = one.runtime(json!({"image": "localhost/pause"})).await?;
+    let bare = api.runtime(json!({"image": "localhost/pause"})).await?;
     assert_has!(bare.act(json!({"kind": "exec", "argv": ["/sleep", "0"]})).await?, {"exit_code": 0});
 
-    for path in [&sandbox.path, &bare.path] {
-        one.delete(path).await?.ok()?;
+    for gone in [sandbox, bare] {
+        api.delete(&gone.path).await?.ok()?;
+        assert!(labelled(&format!("lifeboat.runtime={}", gone.runtime_id)).await?.is_empty());
     }
-    assert_has!(get(&["pods,persistentvolumeclaims", SANDBOXES]).await?, {"items": []});
-    kubectl(&["delete", "deployment/lifeboat", SERVER]).await.map(drop)
+    deployment.kill().await
 }

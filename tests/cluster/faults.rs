@@ -62,7 +62,7 @@ async fn an_evicted_pod_is_replaced() -> Result<()> {
             &body,
             json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}).to_string(),
         )?;
-        let route = format!("/api/v1/namespaces/default/pods/{pod}/eviction");
+        let route = format!("/api/v1/namespaces/lifeboat-sandboxes/pods/{pod}/eviction");
         kubectl(&["create", "--raw", &route, "--filename", &body.path().to_string_lossy()]).await.map(drop)
     })
     .await

@@ -1,5 +1,6 @@
 //! The Kubernetes engine on a real cluster. `tests/cluster/run` starts one, and runs these.
 
+mod api_server;
 mod deployed;
 mod faults;
 mod pods;

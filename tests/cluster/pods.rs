@@ -117,17 +117,3 @@ async fn an_idle_runtime_gives_up_its_pod_and_wakes_in_another() -> Result<()> {
     });
     Ok(())
 }
-
-#[tokio::test]
-async fn an_api_server_with_another_certificate_of_the_same_name_is_not_trusted() -> Result<()> {
-    lifeboat_tests::kubernetes::ensure_own_cluster()?;
-    let (cluster, other) = (std::env::var("CLUSTER")?, tempfile::NamedTempFile::new()?);
-    let mut sign_again = tokio::process::Command::new("openssl");
-    sign_again.args(["x509", "-in", "tls.crt", "-key", "tls.key", "-set_serial", "1", "-out"]).arg(other.path());
-    lifeboat_tests::output(sign_again.current_dir(&cluster)).await?;
-    let kubeconfig = std::fs::read_to_string(format!("{cluster}/kubeconfig"))?;
-    let kubeconfig = kubeconfig.replace(&format!("{cluster}/tls.crt"), &other.path().to_string_lossy());
-    let (server, _node) = start(settings().file("kubeconfig", kubeconfig).env("KUBECONFIG", "kubeconfig")).await?;
-    assert_contains!(server.get("/ready").await?.problem(503, "engine_unavailable")?, "certificate");
-    Ok(())
-}

@@ -4,7 +4,7 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::{list, output};
+use crate::{list, output, text};
 
 const KINDS: &str = "pods,persistentvolumeclaims,networkpolicies";
 
@@ -30,6 +30,12 @@ pub async fn get(arguments: &[&str]) -> Result<Value> {
     Ok(serde_json::from_str(&kubectl(&[&["get", "--output=json"], arguments].concat()).await?)?)
 }
 
+pub async fn create(object: &Value) -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, object.to_string())?;
+    kubectl(&["create", "--validate=false", "--filename", &file.path().to_string_lossy()]).await.map(drop)
+}
+
 /// The pods, claims and policies with a label such as `lifeboat.runtime=ID`.
 pub async fn labelled(label: &str) -> Result<Vec<Value>> {
     Ok(list(&get(&[KINDS, "--selector", label]).await?, "items").to_vec())
@@ -44,7 +50,12 @@ pub fn sweep(instance: &str) {
 
 /// Signals a pod's guest from its node.
 pub async fn signal_guest(pod: &str, signal: &str) -> Result<()> {
-    let id = kubectl(&["get", "pod", pod, "--output=jsonpath={.status.containerStatuses[0].containerID}"]).await?;
+    signal_container(&get(&["pod", pod]).await?, signal).await
+}
+
+/// The same for the first process of any pod with one container.
+pub async fn signal_container(pod: &Value, signal: &str) -> Result<()> {
+    let id = text(&pod["status"]["containerStatuses"][0], "containerID");
     let arguments = ["--namespace=k8s.io", "tasks", "kill", "--signal", signal, id.trim_start_matches("containerd://")];
     output(tokio::process::Command::new("ctr").args(arguments)).await.map(drop)
 }

@@ -3,6 +3,7 @@
 //! Nothing here knows the server's internals. Whatever a value starts or creates is removed when it is dropped.
 
 pub mod api;
+pub mod deployment;
 pub mod docker;
 pub mod kubernetes;
 pub mod model;
@@ -40,6 +41,11 @@ pub fn repository(path: impl AsRef<Path>) -> PathBuf {
 pub fn binary() -> PathBuf {
     let target = || std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| repository("target"), repository);
     std::env::var_os("LIFEBOAT_BINARY").map_or_else(|| target().join("debug/lifeboat"), repository)
+}
+
+/// The address at which a server reaches whatever a test has started. A pod's loopback is not the test's.
+pub fn host() -> String {
+    std::env::var("CLUSTER_NODE").unwrap_or_else(|_| "127.0.0.1".into())
 }
 
 /// The string at `key`, or an empty one.

@@ -1,4 +1,4 @@
-//! A scripted model behind an OpenAI-compatible server on loopback.
+//! A scripted model behind an OpenAI-compatible server on this machine.
 //!
 //! Its turn follows from the history that it is sent, so a call that is made again after a crash gets the same reply.
 
@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::watch, task::JoinHandle};
 
-use crate::{Api, Sandbox, eventually, eventually_some, list, text};
+use crate::{Api, Sandbox, eventually, eventually_some, host, list, text};
 
 pub const KEY: &str = "sk-scripted-3f9c1e7a";
 
@@ -50,7 +50,7 @@ impl Model {
     pub async fn start(script: impl IntoIterator<Item = Value>) -> Result<Self> {
         let (refusals, requests, held) = Default::default();
         let shared = Arc::new(Shared { script: script.into_iter().collect(), refusals, requests, held });
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let listener = TcpListener::bind((host(), 0)).await?;
         let url = format!("http://{}/v1", listener.local_addr()?);
         let router = Router::new().fallback(reply).layer(DefaultBodyLimit::disable()).with_state(shared.clone());
         Ok(Self { url, shared, server: tokio::spawn(async { drop(axum::serve(listener, router).await) }) })

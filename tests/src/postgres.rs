@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
 
-use crate::{eventually, output};
+use crate::{eventually, host, output};
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
@@ -37,18 +37,20 @@ impl Postgres {
         }
         // Below the ports that the kernel hands out, so that no connection takes it during a restart.
         let mut ports = std::iter::repeat_with(|| rand::random_range(10_000..32_000));
-        let port = ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).context("no free port")?;
+        let port = ports.find(|&port| TcpListener::bind((host(), port)).is_ok()).context("no free port")?;
         let mut postgres = Self { port, child: None, directory };
         let mut initdb = postgres.program("initdb")?;
         initdb.args(["--pgdata=data", "--username=lifeboat", "--pwfile=password", "--auth=scram-sha-256"]);
         initdb.args(["--no-sync", "--no-locale", "--encoding=UTF8"]);
         output(&mut initdb.into()).await?;
+        // Pods are on a network of the node's, and not on its loopback.
+        std::fs::write(postgres.directory.path().join("data/pg_hba.conf"), "host all all samenet scram-sha-256")?;
         postgres.resume().await?;
         Ok(postgres)
     }
 
     pub fn url(&self) -> String {
-        format!("postgres://lifeboat:{}@127.0.0.1:{}/postgres", Self::PASSWORD, self.port)
+        format!("postgres://lifeboat:{}@{}:{}/postgres", Self::PASSWORD, host(), self.port)
     }
 
     /// A fast shutdown, as for a restart.
@@ -65,13 +67,25 @@ impl Postgres {
     pub async fn resume(&mut self) -> Result<()> {
         let (log, port) = (self.directory.path().join("log"), self.port.to_string());
         let mut server = self.program("postgres")?;
-        server.args(["-D", "data", "-h", "127.0.0.1", "-p", &port, "-k", "", "-c", "shared_buffers=16MB"]);
+        server.args(["-D", "data", "-h", &host(), "-p", &port, "-k", "", "-c", "shared_buffers=16MB"]);
         let child = self.child.insert(server.stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?);
         let said = || std::fs::read_to_string(&log).unwrap_or_default();
-        let is_ready = || said().contains("ready to accept connections");
+        let is_ready = || said().contains("ready to accept");
         eventually("PostgreSQL starts", async || Ok(is_ready() || child.try_wait()?.is_some())).await?;
         ensure!(is_ready(), "PostgreSQL ended at its start:\n{}", said());
         Ok(())
+    }
+
+    /// Restarts it as a read-only standby, as a former primary is after a failover.
+    pub async fn demote(&mut self) -> Result<()> {
+        self.stop().await?;
+        std::fs::write(self.directory.path().join("data/standby.signal"), "")?;
+        std::os::unix::fs::chown(
+            self.directory.path().join("data/standby.signal"),
+            geteuid().is_root().then_some(NOBODY),
+            None,
+        )?;
+        self.resume().await
     }
 
     async fn end(&mut self, signal: Signal) -> Result<()> {

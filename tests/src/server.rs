@@ -1,4 +1,4 @@
-//! The real server, as a child process with a directory, a port and a key of its own.
+//! The real server, as a child process with a directory, a port and a key of its own, or deployed in the cluster.
 
 use std::{
     collections::BTreeMap,
@@ -14,6 +14,7 @@ use tempfile::TempDir;
 
 use crate::{
     Api, binary,
+    deployment::Deployment,
     docker::{self, Sweeper},
     eventually_some, kubernetes, text,
 };
@@ -21,6 +22,7 @@ use crate::{
 const LISTENING: &str = "Lifeboat is listening on ";
 /// Variables of the user's that would change what the server does.
 const SETTINGS: [&str; 5] = ["LIFEBOAT_", "OPENHANDS_", "OH_", "SESSION_API_KEY", "SANDBOX_"];
+const NO_PROCESS: &str = "a deployed server has no process here; start one with `TestServer::builder`";
 const SHOWN_LOG_LINES: usize = 60;
 
 /// The binary, to be run in `directory`, with none of the user's own settings.
@@ -102,12 +104,12 @@ impl Builder {
             std::fs::write(directory.path().join(name), content)?;
         }
         let api = Api::new("", self.env.get("LIFEBOAT_API_KEY").cloned().unwrap_or_default())?;
-        let child = self.launch(directory.path())?;
+        let place = Place::Process(self.launch(directory.path())?);
         Ok(TestServer {
             api,
             instance: String::new(),
             settings: self,
-            child,
+            place,
             starts: 0,
             sweepers: Vec::new(),
             directory,
@@ -133,10 +135,15 @@ pub struct TestServer {
     /// The value of the label `lifeboat.instance`.
     pub instance: String,
     settings: Builder,
-    child: Child,
+    place: Place,
     starts: usize,
     sweepers: Vec<Sweeper>,
     directory: TempDir,
+}
+
+enum Place {
+    Process(Child),
+    Cluster(Deployment),
 }
 
 impl TestServer {
@@ -159,8 +166,22 @@ impl TestServer {
         Self::builder().engine("docker")
     }
 
+    /// With the default settings. In the cluster it is the server from the manifests, so a test that needs the
+    /// server's process, port or files starts it with `builder`.
     pub async fn start() -> Result<Self> {
-        Self::builder().start().await
+        if !kubernetes::selected() {
+            return Self::builder().start().await;
+        }
+        let deployment = Deployment::take().await?;
+        let api = deployment.api.clone();
+        let instance = text(&api.get("/health").await?.ok()?, "instance").to_owned();
+        let (place, directory) = (Place::Cluster(deployment), tempfile::tempdir()?);
+        Ok(Self { api, instance, settings: Self::builder(), place, starts: 0, sweepers: Vec::new(), directory })
+    }
+
+    /// The same on Docker or in the cluster, but never on the local engine.
+    pub async fn with_containers() -> Result<Self> {
+        if kubernetes::selected() { Self::start().await } else { Self::docker().start().await }
     }
 
     /// Where the server was started.
@@ -173,7 +194,13 @@ impl TestServer {
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        let Place::Process(child) = &self.place else { unreachable!("{NO_PROCESS}") };
+        child.id()
+    }
+
+    fn child(&mut self) -> Result<&mut Child> {
+        let Place::Process(child) = &mut self.place else { bail!(NO_PROCESS) };
+        Ok(child)
     }
 
     pub fn port(&self) -> &str {
@@ -182,44 +209,53 @@ impl TestServer {
 
     /// All that the server has printed, over all its starts.
     pub fn output(&self) -> String {
+        if let Place::Cluster(deployment) = &self.place {
+            return deployment.output();
+        }
         String::from_utf8_lossy(&std::fs::read(self.directory().join("server.log")).unwrap_or_default()).into_owned()
     }
 
     /// `kill -9`.
     pub async fn kill(&mut self) -> Result<()> {
-        self.child.kill()?;
+        match &mut self.place {
+            Place::Process(child) => child.kill()?,
+            Place::Cluster(deployment) => return deployment.kill().await,
+        }
         self.exit().await.map(drop)
     }
 
     /// Sends SIGTERM, and waits for the end.
     pub async fn terminate(&mut self) -> Result<ExitStatus> {
-        ensure!(self.child.try_wait()?.is_none(), "the server had already ended");
-        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        ensure!(self.child()?.try_wait()?.is_none(), "the server had already ended");
+        kill_process(Pid::from_child(self.child()?), Signal::TERM)?;
         self.exit().await
     }
 
     /// Kills the server if it runs, and starts it again on the same port and store.
     pub async fn restart(&mut self) -> Result<()> {
-        self.restart_with(|settings| settings).await
+        let Place::Cluster(deployment) = &mut self.place else { return self.restart_with(|settings| settings).await };
+        deployment.kill().await?;
+        deployment.revive().await
     }
 
     pub async fn restart_with(&mut self, change: impl FnOnce(Builder) -> Builder) -> Result<()> {
-        self.kill().await?;
+        self.child()?.kill()?;
+        self.exit().await?;
         self.settings = change(self.settings.clone().env("LIFEBOAT_PORT", self.port()));
         // Another test's connection may have been given the port for a moment.
         let address = self.api.url.trim_start_matches("http://");
         eventually_some("the port is free", async || Ok(Some(std::net::TcpListener::bind(address).map(drop)?))).await?;
-        self.child = self.settings.launch(self.directory.path())?;
+        self.place = Place::Process(self.settings.launch(self.directory.path())?);
         self.until_listening().await
     }
 
     async fn exit(&mut self) -> Result<ExitStatus> {
-        eventually_some("the server ends", async || Ok(self.child.try_wait()?)).await
+        eventually_some("the server ends", async || Ok(self.child()?.try_wait()?)).await
     }
 
     async fn until_listening(&mut self) -> Result<()> {
         let url = eventually_some("the server listens", async || {
-            let (ended, output) = (self.child.try_wait()?.is_some(), self.output());
+            let (ended, output) = (self.child()?.try_wait()?.is_some(), self.output());
             let lines = output.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
             let url = lines.filter_map(|line| line.strip_prefix(LISTENING)).nth(self.starts).map(str::to_owned);
             Ok((ended || url.is_some()).then_some(url))
@@ -247,10 +283,12 @@ impl Deref for TestServer {
 
 impl Drop for TestServer {
     fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-        end_processes_in(self.directory());
-        if kubernetes::selected() {
-            kubernetes::sweep(&self.instance);
+        if let Place::Process(child) = &mut self.place {
+            let _ = child.kill().and_then(|()| child.wait());
+            end_processes_in(self.directory());
+            if kubernetes::selected() {
+                kubernetes::sweep(&self.instance);
+            }
         }
         let output = self.output();
         let lines: Vec<_> = output.lines().collect();

@@ -118,7 +118,7 @@ async fn endless_output_holds_up_nobody_even_with_a_follower_that_never_reads() 
 
 #[tokio::test]
 async fn a_port_or_a_data_directory_in_use_is_named() -> Result<()> {
-    let server = TestServer::start().await?;
+    let server = TestServer::builder().start().await?;
     let said = TestServer::builder().flags(&["--port", server.port()]).refusal().await?;
     assert_contains!(said, server.port());
     assert_contains!(said, "in use");

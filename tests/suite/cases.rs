@@ -67,7 +67,7 @@ async fn every_shell_case_holds_in_bash() -> Result<()> {
 
 #[tokio::test]
 async fn the_portable_shell_cases_hold_in_busybox_on_docker() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     shell_cases_hold(server.runtime(json!({"image": BUSYBOX})).await?, |case| case["needs_debian"] != true).await
 }
 

@@ -1,6 +1,8 @@
 //! The SWE-ReX and OpenHands V0 dialects and the Remote Runtime API: their real clients, and what those cannot arrange.
 
-use lifeboat_tests::{Api, Replied, Result, TestServer, Value, assert_has, docker, json, pytest::Pytest, text};
+use lifeboat_tests::{
+    Api, Replied, Result, TestServer, Value, assert_has, docker, json, kubernetes, pytest::Pytest, text,
+};
 use reqwest::{Method, RequestBuilder};
 
 /// Counts its runs, and ends once the file `go` exists.
@@ -8,19 +10,21 @@ const GATED: &str = "echo x >>runs; until [ -e go ]; do sleep 0.02; done; wc -l 
 
 #[tokio::test]
 async fn swe_rexs_own_client_works_on_docker() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     Pytest::new("swerex", &server).await?.run().await
 }
 
 #[tokio::test]
 async fn openhands_v0s_own_client_works_on_docker() -> Result<()> {
-    let server = TestServer::docker().start().await?;
-    Pytest::new("openhands_v0", &server).await?.run().await
+    let server = TestServer::with_containers().await?;
+    // Kubernetes looks up no image.
+    let without = if kubernetes::selected() { &["-k", "not test_a_build"][..] } else { &[] };
+    Pytest::new("openhands_v0", &server).await?.args(without).run().await
 }
 
 #[tokio::test]
 async fn the_sdks_api_remote_workspace_works_on_docker() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     Pytest::new("openhands_remote", &server).await?.run().await
 }
 

@@ -25,7 +25,7 @@ async fn suggested_command(server: &TestServer) -> Result<String> {
 
 #[tokio::test]
 async fn the_printed_curl_line_works() -> Result<()> {
-    let server = TestServer::start().await?;
+    let server = TestServer::builder().start().await?;
     assert_contains!(suggested_command(&server).await?, r#""exit_code":0"#);
     Ok(())
 }
@@ -44,7 +44,7 @@ async fn with_no_settings_and_no_registry_the_server_makes_its_own_docker_image(
 
 #[tokio::test]
 async fn the_health_command_tells_a_live_server_from_a_dead_one() -> Result<()> {
-    let mut server = TestServer::start().await?;
+    let mut server = TestServer::builder().start().await?;
     let mut health = Command::from(lifeboat(server.directory()));
     health.arg("health").env("LIFEBOAT_PORT", server.port());
     output(&mut health).await?;

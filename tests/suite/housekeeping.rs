@@ -43,7 +43,7 @@ async fn a_full_server_says_when_to_come_back() -> Result<()> {
 
 #[tokio::test]
 async fn a_log_outlives_its_runtime_until_retention_ends() -> Result<()> {
-    let mut server = TestServer::start().await?;
+    let mut server = TestServer::builder().start().await?;
     let (old, live) = (server.conversation(json!({})).await?, server.runtime(json!({})).await?);
     old.sh("true").await?;
     server.delete(&old.runtime_path()).await?.ok()?;

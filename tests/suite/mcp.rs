@@ -14,7 +14,7 @@ use crate::fixtures::{set_mcp_servers, set_secrets, tool, with_unruly_server};
 
 #[tokio::test]
 async fn a_real_server_is_called_over_both_http_transports() -> Result<()> {
-    let (server, venv) = (TestServer::start().await?, venv("tests/fixtures/mcp.txt").await?);
+    let (server, venv) = (TestServer::builder().start().await?, venv("tests/fixtures/mcp.txt").await?);
     let sandbox = server.conversation(json!({})).await?;
     set_secrets(&sandbox, json!({"KEY": "key-123"})).await?;
     for (transport, path) in [("http", "mcp"), ("sse", "sse")] {

@@ -7,7 +7,7 @@ use crate::gate::{AWAIT_GO, runs};
 
 #[tokio::test]
 async fn the_sdks_own_workspace_works_on_docker() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     Pytest::new("openhands_workspace", &server).await?.run().await
 }
 
@@ -40,7 +40,7 @@ async fn a_command_and_its_result_outlive_the_server() -> Result<()> {
 
 #[tokio::test]
 async fn a_recovery_is_told_in_the_next_commands_stderr_on_docker() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let runtime = server.runtime(json!({})).await?;
     let api = format!("/r/{}/api", runtime.id);
     runtime.sh("git init -q . && echo kept > note").await?;
@@ -57,7 +57,7 @@ async fn a_recovery_is_told_in_the_next_commands_stderr_on_docker() -> Result<()
 #[tokio::test]
 async fn stored_keys_outlive_the_server_and_are_in_none_of_its_files() -> Result<()> {
     const KEY: &str = "sk-never-in-the-clear";
-    let mut server = TestServer::start().await?;
+    let mut server = TestServer::builder().start().await?;
     server.post("/api/profiles/main", json!({"llm": {"model": "openai/x", "api_key": KEY}})).await?.expect(201)?;
     server.kill().await?;
     for file in std::fs::read_dir(server.data_dir())? {

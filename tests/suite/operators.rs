@@ -3,24 +3,25 @@
 use std::sync::{Arc, Mutex};
 
 use axum::{Router, body::Bytes, routing::post};
-use lifeboat_tests::{Result, TestServer, assert_contains, assert_has, eventually, json};
+use lifeboat_tests::{Result, TestServer, assert_contains, assert_has, eventually, json, kubernetes};
 use reqwest::Method;
 use serde_json::Value;
 
 #[tokio::test]
 async fn metrics_count_actions_recoveries_and_commits() -> Result<()> {
-    let server = TestServer::start().await?;
+    let server = TestServer::builder().start().await?;
     let sandbox = server.conversation(json!({})).await?;
     sandbox.sh("true").await?;
     sandbox.kill_container().await?;
     sandbox.until_logged("recovery").await?;
     sandbox.act(json!({"kind": "read", "path": "absent"})).await?;
     let metrics = server.get("/metrics").await?.text();
+    let method = if kubernetes::selected() { "migrate" } else { "restart" };
     for line in [
         r#"lifeboat_actions_total{kind="run",status="completed"} 1"#,
         r#"lifeboat_actions_total{kind="read",status="failed"} 1"#,
         r#"lifeboat_action_seconds_count{kind="run"} 1"#,
-        r#"lifeboat_recoveries_total{cause="killed",method="restart"} 1"#,
+        &format!(r#"lifeboat_recoveries_total{{cause="killed",method="{method}"}} 1"#),
         r#"lifeboat_runtimes{status="ready"} 1"#,
         "lifeboat_actions_unfinished 0",
         "lifeboat_pool_ready 0",

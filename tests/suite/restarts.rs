@@ -72,7 +72,7 @@ async fn jam_store(server: &TestServer) -> Result<Child> {
 
 #[tokio::test]
 async fn an_action_whose_intent_cannot_be_stored_does_not_run() -> Result<()> {
-    let server = TestServer::start().await?;
+    let server = TestServer::builder().start().await?;
     let sandbox = server.conversation(json!({})).await?;
     let mut jam = jam_store(&server).await?;
     sandbox.action(&json!({"kind": "run", "command": "touch ran"})).reply().await?.problem(503, "store_failed")?;
@@ -85,7 +85,7 @@ async fn an_action_whose_intent_cannot_be_stored_does_not_run() -> Result<()> {
 
 #[tokio::test]
 async fn an_outcome_that_cannot_be_stored_is_told_to_nobody_and_not_lost() -> Result<()> {
-    let server = TestServer::start().await?;
+    let server = TestServer::builder().start().await?;
     let sandbox = server.conversation(json!({})).await?;
     let location = hold(&sandbox, gated()).await?;
     let mut jam = jam_store(&server).await?;

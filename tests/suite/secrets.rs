@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::{HeaderMap, StatusCode};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use lifeboat_tests::{Replied, Result, TestServer, assert_contains, assert_has, json, text};
+use lifeboat_tests::{Replied, Result, TestServer, assert_contains, assert_has, host, json, text};
 use parking_lot::Mutex;
 
 use crate::fixtures::{provide, set_secrets};
@@ -54,7 +54,7 @@ async fn a_lookup_is_fresh_for_each_command_and_falls_back_on_its_last_value() -
         Some(key) if key == "opens" => served.lock().clone(),
         _ => (StatusCode::UNAUTHORIZED, String::new()),
     });
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let listener = tokio::net::TcpListener::bind((host(), 0)).await?;
     let url = format!("http://{}/token", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, issuer).into_future());
 
@@ -100,7 +100,7 @@ async fn a_wrong_key_is_named_and_loses_nothing() -> Result<()> {
 
 #[tokio::test]
 async fn git_gives_a_providers_token_to_its_host_alone_and_stores_it_nowhere_with_docker() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let sandbox = server.conversation(json!({"env": {"GITLAB_HOST": "http://127.0.0.1:8123"}})).await?;
     provide(&sandbox, "guarded_server.py").await?;
     sandbox

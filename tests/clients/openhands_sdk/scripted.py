@@ -7,6 +7,7 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from openhands.sdk import LLM
+from sandboxes import HOST
 
 KEY = "sk-scripted-3f9c1e7a"
 ASIDE = "An aside"
@@ -42,13 +43,13 @@ class Model(ThreadingHTTPServer):
     """Plays `script`, then finishes. A request without tools gets `ASIDE`, and is kept apart."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__((HOST, 0), Handler)
         self.script, self.steps, self.asides = [], [], []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def llm(self, **settings):
         usual = {"api_key": KEY, "usage_id": "agent", "num_retries": 0}
-        return LLM(model="openai/scripted", base_url=f"http://127.0.0.1:{self.server_port}/v1", **usual | settings)
+        return LLM(model="openai/scripted", base_url=f"http://{HOST}:{self.server_port}/v1", **usual | settings)
 
     def heard(self, role):
         """The messages of one role in the latest step, as text."""

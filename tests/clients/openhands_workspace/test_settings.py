@@ -5,6 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from openhands.sdk import LLM
 from openhands.sdk.settings import SettingsResponse, SettingsSchema
+from sandboxes import HOST
 
 KEY = "sk-only-in-the-vault"
 
@@ -100,9 +101,9 @@ class Provider(BaseHTTPRequestHandler):
 
 
 def test_a_profile_is_validated_by_a_call(http):
-    with HTTPServer(("127.0.0.1", 0), Provider) as provider:
+    with HTTPServer((HOST, 0), Provider) as provider:
         threading.Thread(target=provider.serve_forever, daemon=True).start()
-        llm = {"model": "openai/x", "base_url": f"http://127.0.0.1:{provider.server_port}/v1"}
+        llm = {"model": "openai/x", "base_url": f"http://{HOST}:{provider.server_port}/v1"}
         right, wrong = (
             http.post("/api/profiles/new/validate", json={"llm": llm | {"api_key": key}}).json()
             for key in (KEY, "another-key")

@@ -2,7 +2,8 @@
 //!
 //! no completed line is lost, none is doubled, each action has one outcome, and nothing is left in the engine.
 //!
-//! The seed fixes the faults and the pauses between them. Where they land is up to the machine.
+//! It uses Docker, or under `tests/cluster/with-cluster` Kubernetes. The seed fixes the faults and the pauses between
+//! them. Where they land is up to the machine.
 
 use std::{
     cell::Cell,
@@ -16,7 +17,9 @@ use futures::future::try_join_all;
 use lifeboat_tests::{
     Api, Context, Replicas, Replied, Result, Sandbox, TestServer, Value,
     docker::{self, docker},
-    eventually, eventually_some, json, text,
+    eventually, eventually_some, json,
+    kubernetes::{self, kubectl},
+    list, text,
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::{sync::Mutex, time::sleep};
@@ -56,6 +59,8 @@ enum Fault {
     Kill,
     Remove,
     Pause,
+    /// A pod leaves the API at once, and may still run.
+    RemoveByForce,
     KillServer,
     FreezeServer,
     StopServer,
@@ -104,6 +109,7 @@ fn plan(seed: u64, options: &Options) -> Vec<Vec<(Duration, Fault)>> {
             _ if options.replicas && turn % 2 == 0 => REPLICA_FAULTS[turn / 2 % REPLICA_FAULTS.len()],
             0..4 => Fault::Kill,
             4..7 => Fault::Remove,
+            7..9 if kubernetes::selected() => Fault::RemoveByForce,
             7..9 => Fault::Pause,
             _ => Fault::KillServer,
         };
@@ -115,18 +121,38 @@ fn plan(seed: u64, options: &Options) -> Vec<Vec<(Duration, Fault)>> {
 
 /// A fault counts only once it has met a running container.
 async fn inflict(fault: Fault, sandbox: &Sandbox, server: &Mutex<Servers>) -> Result<()> {
-    let command: &[&str] = match fault {
-        Fault::Kill => &["kill"],
-        Fault::Remove => &["rm", "--force"],
-        Fault::Pause => &["pause"],
-        _ => return server.lock().await.suffer(fault).await,
-    };
-    let label = format!("label=lifeboat.runtime={}", sandbox.runtime_id);
+    if !matches!(fault, Fault::Kill | Fault::Remove | Fault::Pause | Fault::RemoveByForce) {
+        return server.lock().await.suffer(fault).await;
+    }
+    let label = format!("lifeboat.runtime={}", sandbox.runtime_id);
     eventually(&format!("runtime {} has a container for {fault:?}", sandbox.runtime_id), async || {
-        let container = docker(&["ps", "--quiet", "--filter", &label, "--filter", "status=running"]).await?;
-        Ok(!container.is_empty() && docker(&[command, &[&container]].concat()).await.map(|_| true)?)
+        if kubernetes::selected() { strike_pod(fault, &label).await } else { strike_container(fault, &label).await }
     })
     .await
+}
+
+async fn strike_container(fault: Fault, label: &str) -> Result<bool> {
+    let command: &[&str] = match fault {
+        Fault::Kill => &["kill"],
+        Fault::Pause => &["pause"],
+        _ => &["rm", "--force"],
+    };
+    let container =
+        docker(&["ps", "--quiet", "--filter", &format!("label={label}"), "--filter", "status=running"]).await?;
+    Ok(!container.is_empty() && docker(&[command, &[&container]].concat()).await.map(|_| true)?)
+}
+
+async fn strike_pod(fault: Fault, label: &str) -> Result<bool> {
+    let pods = kubernetes::get(&["pods", "--selector", label, "--field-selector=status.phase=Running"]).await?;
+    let Some(pod) = list(&pods, "items").iter().find(|pod| pod["metadata"]["deletionTimestamp"].is_null()) else {
+        return Ok(false);
+    };
+    let how = match fault {
+        Fault::Kill => return kubernetes::signal_container(pod, "KILL").await.map(|()| true),
+        Fault::RemoveByForce => "--force",
+        _ => "--wait=false",
+    };
+    kubectl(&["delete", "pod", text(&pod["metadata"], "name"), how]).await.map(|_| true)
 }
 
 /// The sleeps keep each action under way for a while, both before and after its effect.
@@ -225,8 +251,12 @@ async fn chaos(seed: u64, options: &Options, server: &Mutex<Servers>) -> Result<
     }
     let label = format!("lifeboat.instance={}", server.lock().await.all()[0].instance);
     eventually("nothing is left in the engine", async || {
-        let left = docker::labelled(&label)?;
-        ensure!(left.is_empty(), "leaked: {left:?}");
+        let left = if kubernetes::selected() {
+            json!(kubernetes::labelled(&label).await?)
+        } else {
+            json!(docker::labelled(&label)?)
+        };
+        ensure!(left == json!([]), "leaked: {left}");
         Ok(true)
     })
     .await?;
@@ -238,9 +268,10 @@ async fn main() -> Result<()> {
     let (options, started) = (Options::parse(), Instant::now());
     let seed = options.seed.unwrap_or_else(rand::random);
     println!("Seed {seed}: {} faults on {} runtimes", options.faults, options.runtimes);
+    let settings = TestServer::builder().engine(if kubernetes::selected() { "kubernetes" } else { "docker" });
     let server = Mutex::new(match options.replicas {
-        true => Servers::Two(Replicas::start(TestServer::docker().env("LIFEBOAT_LEASE_SECONDS", 3)).await?.into()),
-        false => Servers::One(TestServer::docker().start().await?.into()),
+        true => Servers::Two(Replicas::start(settings.env("LIFEBOAT_LEASE_SECONDS", 3)).await?.into()),
+        false => Servers::One(settings.start().await?.into()),
     });
     let outcome = tokio::select! {
         outcome = chaos(seed, &options, &server) => outcome,

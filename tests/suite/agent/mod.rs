@@ -7,6 +7,6 @@ use lifeboat_tests::{Pytest, Result, TestServer};
 
 #[tokio::test]
 async fn the_openhands_sdk_works_unmodified_in_docker() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     Pytest::new("openhands_sdk", &server).await?.run().await
 }

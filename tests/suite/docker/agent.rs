@@ -9,7 +9,7 @@ const SLOW: &str = "echo once >> log; touch started; sleep 600";
 
 #[tokio::test]
 async fn the_model_is_told_of_each_death_and_the_run_goes_on() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let model = Model::start([terminal(SLOW), terminal("cat log; pwd")]).await?;
     let conversation = model.conversation(&server, json!({"workspace": {"working_dir": "/workspace/own"}})).await?;
     conversation.tell("Go.").await?;
@@ -32,7 +32,7 @@ async fn the_model_is_told_of_each_death_and_the_run_goes_on() -> Result<()> {
 
 #[tokio::test]
 async fn a_container_that_stays_dead_ends_the_run_and_the_model_never_hears_why() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let model = Model::start([terminal(SLOW), terminal("cat log")]).await?;
     let conversation = model.conversation(&server, json!({"runtime": {"recovery": "off"}})).await?;
     conversation.tell("Go.").await?;

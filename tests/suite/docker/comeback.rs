@@ -41,7 +41,7 @@ async fn after_a_removal_the_package_the_token_and_the_mcp_tool_all_work() -> Re
 
 #[tokio::test]
 async fn a_call_that_dies_with_its_container_is_not_repeated_and_its_server_returns_unasked() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let sandbox = with_unruly_server(&server).await?;
     let call = sandbox.begin(tool("unruly", "hang")).await?;
     sandbox.file_appears("hanging").await?;

@@ -77,7 +77,7 @@ async fn a_slow_install_outlives_its_first_deadline_runs_once_and_survives_a_rem
 
 #[tokio::test]
 async fn a_prompting_install_completes_alone_or_in_a_list_and_a_removal_is_left_to_the_caller() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let sandbox = server.conversation(json!({"network": "none"})).await?;
     assert_has!(sandbox.act(json!({"kind": "exec", "argv": ["bash", "-c", APT_REPOSITORY]})).await?, {"exit_code": 0});
 

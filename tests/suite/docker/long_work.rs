@@ -13,7 +13,7 @@ pub async fn with_local_packages(sandbox: &Sandbox) -> Result<()> {
 
 #[tokio::test]
 async fn pip_at_a_login_prompt_is_run_again_without_it() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let sandbox = server.conversation(json!({})).await?;
     with_local_packages(&sandbox).await?;
     provide(&sandbox, "guarded_server.py").await?;
@@ -29,7 +29,7 @@ async fn pip_at_a_login_prompt_is_run_again_without_it() -> Result<()> {
 
 #[tokio::test]
 async fn a_recovery_names_the_jobs_that_it_ended_and_restarts_those_that_asked() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let sandbox = server.conversation(json!({})).await?;
     for (job, restart) in [("web", true), ("build", false)] {
         let command = format!("echo up; echo up >> {job}; sleep 1000");

@@ -1,4 +1,4 @@
-//! Tests that need real containers. They start their servers with `TestServer::docker`, which has no fallback.
+//! Tests that need real containers. `TestServer::docker` and `with_containers` never fall back to the local engine.
 
 mod agent;
 mod builds;

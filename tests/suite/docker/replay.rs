@@ -18,7 +18,7 @@ async fn until_runs(sandbox: &Sandbox, count: usize) -> Result<()> {
 
 #[tokio::test]
 async fn a_cut_off_action_is_interrupted_with_its_output_and_the_one_behind_it_runs() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let sandbox = server.conversation(json!({})).await?;
     let cut_off = hold(&sandbox, gated()).await?;
     let queued = sandbox.begin(json!({"kind": "run", "command": "cat runs"})).await?;
@@ -54,7 +54,7 @@ async fn replay_is_asked_for_by_the_action_the_runtime_or_the_settings() -> Resu
 
 #[tokio::test]
 async fn an_action_that_dies_every_time_is_retried_three_times_at_most() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let sandbox = server.conversation(json!({})).await?;
     let location = sandbox.begin(gated_with("always")).await?;
     for run in 1..=4 {

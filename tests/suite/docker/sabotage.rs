@@ -25,7 +25,7 @@ async fn a_fork_bomb_stays_inside_and_can_be_cleared() -> Result<()> {
 
 #[tokio::test]
 async fn killing_every_process_ends_only_the_shells() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let sandbox = server.conversation(json!({})).await?;
     sandbox.sh("export CREW=four; sleep 900 &").await?;
     for action in [
@@ -42,7 +42,7 @@ async fn killing_every_process_ends_only_the_shells() -> Result<()> {
 
 #[tokio::test]
 async fn garbage_on_the_first_processs_output_does_not_reach_the_protocol() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let sandbox = server.conversation(json!({})).await?;
     let garbage = "head -c 1000000 /dev/urandom | tee /proc/1/fd/2 > /proc/1/fd/1; echo written";
     assert_has!(sandbox.run(garbage).await?, {"status": "completed", "recoveries": []});

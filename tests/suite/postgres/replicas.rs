@@ -1,5 +1,7 @@
 //! Two replicas. Callers talk to the standby, and send no idempotency key of their own.
 
+use std::time::Duration;
+
 use lifeboat_tests::{
     Replicas, Replied, Reply, Result, Sandbox, TestServer, assert_contains, assert_has, eventually, in_time, json,
     model::{Model, terminal},
@@ -118,17 +120,34 @@ async fn a_rolling_upgrade_and_a_restart_of_the_database_lose_nothing() -> Resul
 }
 
 #[tokio::test]
-async fn an_agents_run_goes_on_at_the_next_holder() -> Result<()> {
-    let settings = TestServer::builder().env("LIFEBOAT_DRAIN_SECONDS", 0);
+async fn an_agents_run_and_a_wait_for_its_provider_go_on_at_the_next_holder() -> Result<()> {
+    let settings = TestServer::builder().env("LIFEBOAT_LEASE_SECONDS", 4);
     let script = [terminal(&format!("echo run >> runs; {AWAIT_GO}")), terminal("touch next")];
-    let (mut replicas, model) = tokio::try_join!(Replicas::start(settings), Model::start(script))?;
+    let (mut replicas, model, limited) = tokio::try_join!(
+        Replicas::start(settings),
+        Model::start(script),
+        Model::start([terminal("echo run >> late")])
+    )?;
     let message = json!({"role": "user", "content": [{"type": "text", "text": "Go on."}], "run": true});
     let conversation = model.conversation(&replicas.standby, json!({"initial_message": message})).await?;
     conversation.file_appears("runs").await?;
-    replicas.holder.terminate().await?;
+    let waiting = limited.conversation(&replicas.standby, json!({})).await?;
+    limited.refuse(429, "Rate limit reached for requests", Some(5));
+    waiting.tell("Go.").await?;
+    let scheduled = waiting.until_logged("runtime_recovery_scheduled").await?;
+    replicas.holder.kill().await?;
+
+    // No request asks for this conversation until the next holder has taken it up by itself.
+    limited.until_called(3).await?;
+    assert_has!(waiting.ends("finished").await?, {"provider_wait": null});
+    assert_has!(json!(waiting.logged("runtime_recovery_injected").await?), [{"retry_at": scheduled["retry_at"]}]);
+    assert!(limited.arrivals()[1] - limited.arrivals()[0] >= Duration::from_secs(5));
+    assert_eq!(waiting.download("late").await?.text(), "run\n");
+
     conversation.upload("go", "").await?;
-    eventually("the run ends", async || Ok(conversation.state().await?["execution_status"] == "finished")).await?;
+    conversation.ends("finished").await?;
     assert_eq!((runs(&conversation).await?, conversation.download("next").await?.status), (1, 200));
+    assert_eq!(model.requests().len(), 3);
     Ok(())
 }
 

@@ -11,11 +11,14 @@ use kube::{
     Api, Client, Config,
     api::{AttachParams, AttachedProcess, DeleteParams, GetParams, ListParams, PostParams},
     client::ConfigExt,
-    core::{Request, request},
+    core::{Request, Status, request},
 };
 use lifeboat_protocol::{Code, Error, Result};
-use serde_json::Value;
-use tokio::{sync::OnceCell, time::timeout};
+use serde_json::{Value, json};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep, timeout_at},
+};
 use tower::{BoxError, ServiceBuilder};
 
 /// Admission webhooks may take 30 s between them.
@@ -24,6 +27,10 @@ const CONNECT: Duration = Duration::from_secs(5);
 /// Ends a link whose other end has vanished without a word.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const STREAM_BUFFER_BYTES: usize = 64 * 1024;
+/// Objects in one answer, which the API server and this one each hold whole.
+const PAGE: u32 = 250;
+/// Before a request that was turned away is sent again. It is the shortest `Retry-After`.
+const RESEND: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -36,17 +43,42 @@ pub enum Kind {
 pub struct Cluster {
     namespace: Option<String>,
     /// Made at first use, because a kubeconfig may run a program to get its token.
-    client: OnceCell<Client>,
+    client: Mutex<Option<Client>>,
 }
 
 impl Cluster {
     pub fn new(namespace: Option<String>) -> Self {
-        Self { namespace, client: OnceCell::new() }
+        Self { namespace, client: Mutex::default() }
     }
 
-    async fn client(&self) -> Result<&Client> {
+    async fn client(&self) -> Result<Client> {
         let unusable = |fault| Code::EngineUnavailable.because(format!("no Kubernetes cluster is set up: {fault}"));
-        self.client.get_or_try_init(async || self.connect().await.map_err(unusable)).await
+        match &mut *self.client.lock().await {
+            Some(client) => Ok(client.clone()),
+            none => Ok(none.insert(self.connect().await.map_err(unusable)?).clone()),
+        }
+    }
+
+    /// Makes a request, and again while it is turned away with nothing done.
+    async fn ask<T, F>(&self, request: impl Fn(Client) -> F) -> Result<T>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let (client, deadline) = (self.client().await?, Instant::now() + ANSWER);
+        let late = |_| Code::EngineUnavailable.because(format!("Kubernetes gave no answer in {} s", ANSWER.as_secs()));
+        loop {
+            let answer = timeout_at(deadline, request(client.clone())).await.map_err(late)?;
+            match &answer {
+                Err(kube::Error::Api(status)) if is_busy(status) && Instant::now() + 2 * RESEND < deadline => {
+                    sleep(RESEND).await;
+                    continue;
+                }
+                // Tokens and certificates expire, and the kubeconfig may have newer ones by now.
+                Err(kube::Error::Api(status)) if status.code == 401 => *self.client.lock().await = None,
+                _ => {}
+            }
+            return answer.map_err(explain);
+        }
     }
 
     /// Not kube's own stack, which leaves Nagle's algorithm on: that delays an action by 40 ms.
@@ -70,8 +102,8 @@ impl Cluster {
     }
 
     pub async fn version(&self) -> Result<String> {
+        let about = self.ask(|client| async move { client.apiserver_version().await }).await?;
         let client = self.client().await?;
-        let about = answer(client.apiserver_version()).await?;
         Ok(format!("Kubernetes {}, {}, namespace {}", about.git_version, about.platform, client.default_namespace()))
     }
 
@@ -88,17 +120,26 @@ impl Cluster {
             Kind::Event => ("api/v1", "events"),
         };
         let collection = Request::new(format!("/{group}/namespaces/{}/{plural}", client.default_namespace()));
-        answer(client.request(build(collection).map_err(|fault| Code::Internal.because(fault))?)).await
+        let request = &build(collection).map_err(|fault| Code::Internal.because(fault))?;
+        self.ask(|client| async move { client.request(request.clone()).await }).await
     }
 
     pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
         unless(Code::NotFound, self.send(kind, |all| all.get(name, &GetParams::default())).await)
     }
 
-    /// The `metadata` of each object with these labels.
+    /// The `name` and `labels` of each object with these labels.
     pub async fn labelled(&self, kind: Kind, selector: &str) -> Result<Vec<Value>> {
-        let list = self.send(kind, |all| all.list_metadata(&ListParams::default().labels(selector))).await?;
-        Ok(items(&list["items"]).iter().map(|object| object["metadata"].clone()).collect())
+        let (mut wanted, mut found) = (ListParams::default().labels(selector).limit(PAGE), Vec::new());
+        loop {
+            let page = self.send(kind, |all| all.list_metadata(&wanted)).await?;
+            let brief = |metadata: &Value| json!({"name": metadata["name"], "labels": metadata["labels"]});
+            found.extend(items(&page["items"]).iter().map(|object| brief(&object["metadata"])));
+            match text(&page["metadata"]["continue"]) {
+                "" => return Ok(found),
+                token => wanted = wanted.continue_token(token),
+            }
+        }
     }
 
     /// What Kubernetes last complained of about an object.
@@ -131,20 +172,22 @@ impl Cluster {
 
     /// With stdin and stdout.
     pub async fn exec(&self, pod: &str, container: &str, command: &[&str]) -> Result<AttachedProcess> {
-        let streams = AttachParams::default()
+        let streams = &AttachParams::default()
             .container(container)
             .stdin(true)
             .stderr(false)
             .max_stdin_buf_size(STREAM_BUFFER_BYTES)
             .max_stdout_buf_size(STREAM_BUFFER_BYTES);
-        let pods = Api::<Pod>::default_namespaced(self.client().await?.clone());
-        answer(pods.exec(pod, command.to_vec(), &streams)).await
+        self.ask(
+            |client| async move { Api::<Pod>::default_namespaced(client).exec(pod, command.to_vec(), streams).await },
+        )
+        .await
     }
 }
 
-async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    let late = |_| Code::EngineUnavailable.because(format!("Kubernetes gave no answer in {} s", ANSWER.as_secs()));
-    timeout(ANSWER, request).await.map_err(late)?.map_err(explain)
+/// The API server sheds load with 429, and gives 409 to one of two requests that update a quota at once.
+fn is_busy(status: &Status) -> bool {
+    status.code == 429 || (status.code == 409 && status.reason != "AlreadyExists")
 }
 
 fn explain(fault: kube::Error) -> Error {
@@ -154,10 +197,9 @@ fn explain(fault: kube::Error) -> Error {
     };
     let code = match status.code {
         404 => Code::NotFound,
-        // A quota that is being updated also gives 409, and nothing was made then.
         409 if status.reason == "AlreadyExists" => Code::Conflict,
-        // An expired token is no fault of a sandbox's.
-        401 | 409 | 429 | 500.. => Code::EngineUnavailable,
+        // An expired token, for the caller or for a list's next page, is no fault of a sandbox's.
+        401 | 408 | 409 | 410 | 429 | 500.. => Code::EngineUnavailable,
         _ => Code::EngineRefused,
     };
     code.because(format!("Kubernetes: {}", status.message))

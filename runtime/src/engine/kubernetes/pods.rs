@@ -46,7 +46,7 @@ impl Kubernetes {
     /// Sees a new pod through to the point at which it is `ready`, or says why it will not get there.
     pub(super) async fn bring_up(&self, name: &str, ready: fn(&Value) -> bool) -> Result<Value> {
         let (settings, since) = (&self.objects.settings, Instant::now());
-        let (mut has_guest, mut delivery_fault) = (settings.guest_image.is_some(), None);
+        let (mut has_guest, mut delivery_fault, mut held_up) = (settings.guest_image.is_some(), None, false);
         loop {
             let pod = self.cluster.get(Kind::Pod, name).await?;
             let pod = pod.filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
@@ -56,7 +56,8 @@ impl Kubernetes {
             if ready(&pod) {
                 return Ok(pod);
             }
-            if let Some(error) = status::failure(&pod) {
+            held_up = status::is_held_up(&pod, held_up);
+            if let Some(error) = status::failure(&pod).filter(|_| !held_up) {
                 return Err(error);
             }
             if !has_guest && status::state_of(&pod, SETUP)["running"].is_object() {

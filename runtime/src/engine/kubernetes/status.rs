@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{
     client::{items, text},
-    objects::SANDBOX,
+    objects::{SANDBOX, SETUP},
 };
 
 const KILLED_EXIT_CODE: i64 = 128 + 9;
@@ -24,9 +24,11 @@ pub fn fate(pod: &Value) -> Fate {
     let (death, disruption) = (&state["terminated"], condition(pod, "DisruptionTarget"));
     let over = death.is_object() || matches!(text(&status["phase"]), "Succeeded" | "Failed");
     let disrupted_by = if disruption["status"] == "True" { text(&disruption["reason"]) } else { "" };
-    // The kubelet changes the two together. Only the node controller changes one.
-    let node_silent =
-        condition(pod, "Ready")["status"] == "False" && condition(pod, "ContainersReady")["status"] == "True";
+    // The kubelet changes the two together, unless a webhook has added a gate. The node controller changes only one.
+    let ready = condition(pod, "Ready");
+    let node_silent = ready["status"] == "False"
+        && ready["reason"] != "ReadinessGatesNotReady"
+        && condition(pod, "ContainersReady")["status"] == "True";
     if node_silent && !over {
         Fate::Stranded
     } else if matches!(disrupted_by, "DeletionByTaintManager" | "DeletionByPodGC")
@@ -59,7 +61,7 @@ pub fn failure(pod: &Value) -> Option<Error> {
     let of_container = |status: &Value| {
         let (waiting, ended) = (&status["state"]["waiting"], &status["state"]["terminated"]);
         let reason = text(&waiting["reason"]);
-        if reason.contains("Image") {
+        if reason.contains("Image") || matches!(reason, "RegistryUnavailable" | "SignatureValidationFailed") {
             return Some(Code::ImageUnavailable.because(format!("Kubernetes: {}", words(waiting))));
         }
         let failed = ended["exitCode"].as_i64().is_some_and(|code| code != 0).then_some(ended);
@@ -75,6 +77,20 @@ pub fn failure(pod: &Value) -> Option<Error> {
     containers(pod).find_map(of_container).or_else(|| (pod["status"]["phase"] == "Failed").then(of_pod))
 }
 
+/// Whether the kubelet has failed only because its node is busy, and will try again. Its back-off need not repeat the
+/// cause, so that counts as the failure `before` it did.
+pub fn is_held_up(pod: &Value, before: bool) -> bool {
+    containers(pod).map(|status| &status["state"]["waiting"]).any(|waiting| {
+        let says = |words| text(&waiting["message"]).contains(words);
+        match text(&waiting["reason"]) {
+            "ErrImagePull" => says("pull QPS exceeded"),
+            "ImagePullBackOff" => before || says("pull QPS exceeded"),
+            "CreateContainerError" => says("context deadline exceeded") || says("is reserved"),
+            _ => false,
+        }
+    })
+}
+
 /// The scheduler's reason, while it has found no node.
 pub fn unschedulable(pod: &Value) -> Option<String> {
     Some(condition(pod, "PodScheduled")).filter(|scheduled| scheduled["status"] == "False").map(words)
@@ -83,7 +99,8 @@ pub fn unschedulable(pod: &Value) -> Option<String> {
 /// The image that a probe ran, by its digest where that leads back to the repository that was `asked` for.
 pub fn pinned_image(pod: &Value, asked: &str) -> String {
     let untagged = asked.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(asked, |(name, _)| name);
-    let id = text(&pod["status"]["containerStatuses"][0]["imageID"]);
+    // Not by its place: a webhook may have added containers.
+    let id = containers(pod).find(|status| status["name"] == SETUP).map_or("", |status| text(&status["imageID"]));
     let same = |repository: &str| repository == untagged || repository.ends_with(&format!("/{untagged}"));
     let pinned = !id.contains("://") && id.split_once('@').is_some_and(|(repository, _)| same(repository));
     if pinned { id } else { asked }.to_owned()
@@ -127,6 +144,31 @@ mod tests {
     }
 
     #[test]
+    fn a_readiness_gate_is_not_taken_for_a_silent_node() {
+        let conditions = json!([
+            {"type": "Ready", "status": "False", "reason": "ReadinessGatesNotReady"},
+            {"type": "ContainersReady", "status": "True"},
+        ]);
+        assert_eq!(fate(&pod(json!({"running": {}}), conditions)), Fate::Running);
+    }
+
+    #[test]
+    fn a_busy_node_holds_a_pod_up_and_a_missing_image_does_not() {
+        let mut held_up = false;
+        for (reason, message, expected) in [
+            ("ErrImagePull", "pull QPS exceeded", true),
+            ("ImagePullBackOff", "Back-off pulling image", true),
+            ("ErrImagePull", "context deadline exceeded", false),
+            ("ImagePullBackOff", "Back-off pulling image", false),
+            ("CreateContainerError", "context deadline exceeded", true),
+            ("CreateContainerError", "no such user", false),
+        ] {
+            held_up = is_held_up(&pod(json!({"waiting": {"reason": reason, "message": message}}), json!([])), held_up);
+            assert_eq!(held_up, expected, "{reason}: {message}");
+        }
+    }
+
+    #[test]
     fn memory_is_blamed_only_for_a_guest_that_was_killed() {
         let ended = |code| fate(&pod(json!({"terminated": {"reason": "OOMKilled", "exitCode": code}}), json!([])));
         assert_eq!([ended(137), ended(0)], [Fate::Ended(Cause::Oom), Fate::Ended(Cause::Killed)]);
@@ -134,7 +176,8 @@ mod tests {
 
     #[test]
     fn an_image_is_pinned_only_to_a_digest_that_another_node_could_pull() {
-        let pinned = |id, asked| pinned_image(&json!({"status": {"containerStatuses": [{"imageID": id}]}}), asked);
+        let statuses = |id| json!([{"name": "a-sidecar", "imageID": "mesh@sha256:2"}, {"name": SETUP, "imageID": id}]);
+        let pinned = |id, asked| pinned_image(&json!({"status": {"containerStatuses": statuses(id)}}), asked);
         assert_eq!(pinned("docker.io/library/python@sha256:1", "python:3"), "docker.io/library/python@sha256:1");
         assert_eq!(pinned("host:5000/app@sha256:1", "host:5000/app"), "host:5000/app@sha256:1");
         assert_eq!(pinned("docker.io/library/import-2026@sha256:1", "python:3"), "python:3");

@@ -63,6 +63,8 @@ impl Database {
 
 async fn migrated(pool: &Pool) -> Result<PgConnection> {
     let mut connection = pool.patiently(FIRST_PATIENCE, || pool.connect()).await?;
+    // Another replica's migration may be long.
+    sqlx::raw_sql("SET lock_timeout = 0").execute(&mut connection).await.map_err(|error| pool.failed(error))?;
     let mut migrator = sqlx::migrate!("migrations/postgres");
     // During an upgrade, a replica of the earlier release may start after one of the later.
     migrator.set_ignore_missing(true);

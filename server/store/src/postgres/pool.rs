@@ -22,6 +22,17 @@ use crate::{
 const CONNECTIONS: usize = 4;
 /// A connection that is silent for this long is given up: the network may have dropped it without a word.
 const SILENCE: Duration = Duration::from_secs(10);
+/// A standby is refused, as its reads may be stale. A wait for a lock ends before we give the connection up: PostgreSQL
+/// would not notice that, and each try would leave one more process waiting.
+const SESSION: &str = "DO $$ BEGIN
+    IF current_setting('transaction_read_only') = 'on' THEN
+        RAISE 'this server is read-only; name the primary' USING ERRCODE = '25006';
+    END IF;
+    IF current_setting('synchronous_commit') = 'off' THEN
+        SET synchronous_commit = on;
+    END IF;
+    SET lock_timeout = '5s';
+END $$";
 
 pub struct Pool {
     pub url: DatabaseUrl,
@@ -73,11 +84,9 @@ impl Pool {
     }
 
     pub async fn connect(&self) -> sqlx::Result<PgConnection> {
-        let durable = "SELECT set_config('synchronous_commit', 'on', false) \
-                       WHERE current_setting('synchronous_commit') = 'off'";
         in_time(async {
             let mut connection = self.url.0.connect().await?;
-            sqlx::raw_sql(durable).execute(&mut connection).await?;
+            sqlx::raw_sql(SESSION).execute(&mut connection).await?;
             Ok(connection)
         })
         .await
@@ -100,7 +109,7 @@ pub fn has_code(error: &sqlx::Error, starts: &[&str]) -> bool {
 
 /// Whether a new connection may do better. If so, what was sent may or may not have taken effect.
 pub fn is_passing(error: &sqlx::Error) -> bool {
-    // A broken connection; a demoted primary; a clash of transactions; too many connections; stopping or starting.
-    has_code(error, &["08", "25006", "40", "53300", "57P"])
+    // A broken connection; a standby; a clash of transactions; too many connections; a lock; stopping or starting.
+    has_code(error, &["08", "25006", "40", "53300", "55P03", "57P"])
         || matches!(error, sqlx::Error::Io(_) | sqlx::Error::Protocol(_))
 }

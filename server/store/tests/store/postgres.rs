@@ -107,6 +107,17 @@ async fn a_commit_that_was_reported_failed_either_never_lands_or_voids_the_store
 }
 
 #[tokio::test]
+async fn nothing_is_read_from_a_standby() -> Result<()> {
+    let mut postgres = Postgres::start().await?;
+    let (store, _) = open_with(&postgres.url(), 1, Duration::ZERO).await?;
+    postgres.demote().await?;
+    assert!(store.events(TALK, 0, 9).await.is_err(), "the old connection works");
+    let refusal = store.events(TALK, 0, 9).await.map_err(|error| error.to_string());
+    assert!(refusal.as_ref().is_err_and(|said| said.contains("read-only")), "{refusal:?}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_later_term_ends_the_earlier_ones_lease_and_commits() -> Result<()> {
     let postgres = Postgres::start().await?;
     let database = connect(&postgres.url(), PATIENCE).await?;

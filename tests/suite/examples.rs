@@ -104,7 +104,8 @@ async fn load(example: &Example, scratch: &Path) -> Result<()> {
         let script = example.script().0;
         bash("-nc", &script, scratch, &[]).await?;
         for command in script.lines().filter_map(|line| line.strip_prefix("lifeboat ")) {
-            let words = command.split_whitespace().take_while(|word| !word.starts_with(['#', '&', '|', '>', '<', '\\']));
+            let words =
+                command.split_whitespace().take_while(|word| !word.starts_with(['#', '&', '|', '>', '<', '\\']));
             output(Command::from(lifeboat(scratch)).arg("help").args(words.clone().take(1))).await?;
             output(Command::from(lifeboat(scratch)).args(words.take_while(|word| *word != "--")).arg("--help")).await?;
         }
@@ -128,9 +129,11 @@ async fn the_shell_examples_work_on_docker() -> Result<()> {
     // An image or a model that the list below misses must still not be fetched or called.
     engine.refuse("fromImage=", 404, usize::MAX);
     let settings = TestServer::docker().env("DOCKER_HOST", engine.host());
-    let settings = ["HTTPS_PROXY", "https_proxy"].iter().fold(settings, |so_far, name| so_far.env(name, text(&llm, "base_url")));
+    let settings =
+        ["HTTPS_PROXY", "https_proxy"].iter().fold(settings, |so_far, name| so_far.env(name, text(&llm, "base_url")));
     let server = settings.start().await?;
-    let (address, scripted) = (format!("127.0.0.1:{}", server.port()), format!("\"openai/scripted\", \"base_url\": {}", llm["base_url"]));
+    let (address, scripted) =
+        (format!("127.0.0.1:{}", server.port()), format!("\"openai/scripted\", \"base_url\": {}", llm["base_url"]));
     let stand_ins = [
         ("127.0.0.1:8000", address.as_str()),
         ("localhost:8000", &address),

@@ -1,6 +1,8 @@
 //! Input one step past each limit that the manual states is refused by name, before it has any effect.
 
-use lifeboat_tests::{Api, Replied, Result, TestServer, Value, assert_contains, assert_has, in_time, json, model::Model};
+use lifeboat_tests::{
+    Api, Replied, Result, TestServer, Value, assert_contains, assert_has, in_time, json, model::Model,
+};
 use reqwest::Method;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -130,7 +132,8 @@ async fn an_agent_and_saved_settings_past_a_limit_are_refused() -> Result<()> {
 #[tokio::test]
 async fn a_runtime_takes_only_so_many_unfinished_actions() -> Result<()> {
     let server = TestServer::start().await?;
-    let (runtime, queued) = (server.runtime(json!({})).await?, json!({"kind": "python", "code": "__import__('time').sleep(600)"}));
+    let (runtime, queued) =
+        (server.runtime(json!({})).await?, json!({"kind": "python", "code": "__import__('time').sleep(600)"}));
     for _ in 0..16 {
         futures::future::try_join_all((0..64).map(|_| runtime.begin(queued.clone()))).await?;
     }

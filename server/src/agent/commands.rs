@@ -10,6 +10,7 @@ use lifeboat_protocol::{
     state::ExecutionStatus::{self, *},
 };
 use lifeboat_provider::Content;
+use lifeboat_runtime::Origin;
 use serde_json::{Map, Value};
 use tracing::Instrument;
 
@@ -46,6 +47,8 @@ pub struct Letter {
     pub run: bool,
     /// Drop it if there is a message already.
     pub only_as_first: bool,
+    /// Drop it if it is a repeat.
+    pub origin: Option<Origin>,
 }
 
 impl Letter {
@@ -71,7 +74,7 @@ impl Agent {
 
     pub async fn send(&self, letter: Letter) -> Result<()> {
         letter.validate()?;
-        let Letter { mut content, sender, run, only_as_first } = letter;
+        let Letter { mut content, sender, run, only_as_first, origin } = letter;
         let (setup, settings) = self.settings()?;
         let mut opening = None;
         if self.progress().last_message.is_none() {
@@ -85,7 +88,7 @@ impl Agent {
             }
         }
         let (mut change, held) = self.begin_with_held_calls().await?;
-        if change.progress().last_message.is_some() && only_as_first {
+        if change.progress().last_message.is_some() && only_as_first || change.progress().has_received(origin)? {
             return Ok(());
         }
         if let Some(opening) = opening.filter(|_| change.progress().last_message.is_none()) {

@@ -1,9 +1,18 @@
 //! The part of a conversation's state that is its agent's. It is stored at every step, so it stays small.
 
-use lifeboat_protocol::agent::{ModelCall, Place, Totals};
+use lifeboat_protocol::{
+    Result,
+    agent::{ModelCall, Place, Totals},
+};
 use lifeboat_provider::Wait;
+use lifeboat_runtime::Origin;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use crate::idempotency;
+
+/// A repeat follows its message closely, so few others come between them.
+const ORIGINS_KEPT: usize = 16;
 
 /// Stored, so fields are only ever added, with defaults.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +36,9 @@ pub struct Progress {
     pub interrupted: bool,
     /// A person has paused, and a call may still be under way.
     pub pausing: bool,
+    /// Of the latest messages that had an idempotency key.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<Origin>,
 }
 
 /// What the current run has used up.
@@ -83,6 +95,17 @@ pub enum SecurityAnalyzer {
 }
 
 impl Progress {
+    /// Whether a message is a repeat. If it is not, it is noted.
+    pub fn has_received(&mut self, origin: Option<Origin>) -> Result<bool> {
+        let Some(origin) = origin else { return Ok(false) };
+        if let Some(first) = self.origins.iter().find(|first| first.key == origin.key) {
+            return idempotency::check_same(Some(first.fingerprint), Some(origin)).map(|()| true);
+        }
+        self.origins.insert(0, origin);
+        self.origins.truncate(ORIGINS_KEPT);
+        Ok(false)
+    }
+
     /// A run that has been stopped still has a call to see to.
     pub fn is_stopping(&self) -> bool {
         self.interrupted || self.pausing

@@ -62,7 +62,9 @@ async fn relay(mut socket: WebSocket, runtime: Runtime, run: ActionId, mut from:
         match tokio::time::timeout(pause, socket.recv()).await {
             Ok(message) => match message?.ok()? {
                 Message::Binary(typed) => keys = typed.into(),
-                Message::Text(text) => size = serde_json::from_str(&text).ok().map(|Resize { cols, rows }| (cols, rows)),
+                Message::Text(text) => {
+                    size = serde_json::from_str(&text).ok().map(|Resize { cols, rows }| (cols, rows))
+                }
                 Message::Ping(_) | Message::Pong(_) | Message::Close(_) => {}
             },
             Err(_) => pause = (pause * 2).min(SLOWEST),

@@ -22,7 +22,8 @@ type Builder<'a> = tar::Builder<BufWriter<&'a File>>;
 async fn packed<T: Send + 'static>(
     fill: impl FnOnce(&mut Builder) -> anyhow::Result<T> + Send + 'static,
 ) -> anyhow::Result<(NamedTempFile, T)> {
-    let (_spinner, spool) = (terminal::spinner("Packing"), NamedTempFile::new().context("cannot make a temporary file")?);
+    let (_spinner, spool) =
+        (terminal::spinner("Packing"), NamedTempFile::new().context("cannot make a temporary file")?);
     let file = spool.reopen()?;
     let filled = tokio::task::spawn_blocking(move || {
         let mut archive = tar::Builder::new(BufWriter::new(&file));
@@ -56,7 +57,8 @@ pub async fn pack_context(folder: PathBuf, recipe: PathBuf) -> anyhow::Result<(N
 /// Docker's patterns all start at the context's root, and a trailing slash means nothing.
 fn ignore_rules(folder: &Path) -> anyhow::Result<Gitignore> {
     let (file, mut rules) = (folder.join(".dockerignore"), GitignoreBuilder::new("."));
-    let text = if file.exists() { std::fs::read_to_string(file).context("cannot read .dockerignore")? } else { String::new() };
+    let text =
+        if file.exists() { std::fs::read_to_string(file).context("cannot read .dockerignore")? } else { String::new() };
     let lines = text.trim_start_matches('\u{feff}').lines().filter(|line| !line.starts_with('#')).map(str::trim);
     for line in lines.filter(|line| !line.is_empty()) {
         let (exception, pattern) = line.strip_prefix('!').map_or(("", line), |pattern| ("!", pattern.trim()));

@@ -126,7 +126,10 @@ impl Sandbox<'_> {
         let old = path.symlink_metadata().ok();
         let unwritable = || format!("cannot write {landing}");
         if self.is_folder(source).await? {
-            ensure!(old.is_none_or(|old| old.is_dir()) || (landing == destination && path.is_dir()), "{landing} exists, and is not a folder");
+            ensure!(
+                old.is_none_or(|old| old.is_dir()) || (landing == destination && path.is_dir()),
+                "{landing} exists, and is not a folder"
+            );
             let spool = tempfile::tempfile().context("cannot make a temporary file")?;
             let bytes = self.fetch("archive", source, &spool).await?;
             archives::unpack(spool, path).await.with_context(unwritable)?;
@@ -149,7 +152,8 @@ impl Sandbox<'_> {
             file.rewind().and_then(|()| file.set_len(0))?;
             let response = self.client.send(self.request(Method::GET, route, path)).await?;
             let size = response.headers().get("lifeboat-size").and_then(|size| size.to_str().ok()?.parse().ok());
-            let mut chunks = std::pin::pin!(terminal::counted(terminal::bytes_bar(path, size), response.bytes_stream()));
+            let mut chunks =
+                std::pin::pin!(terminal::counted(terminal::bytes_bar(path, size), response.bytes_stream()));
             while let Some(chunk) = chunks.try_next().await? {
                 file.write_all(&chunk).context("cannot write the download")?;
             }

@@ -1,37 +1,29 @@
 //! `lifeboat demo`: a real server on a scratch directory, driven over HTTP, while its container is killed and removed.
 
-use std::{sync::Arc, time::Instant};
+use std::time::Instant;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use lifeboat_protocol::{Observation, RuntimeId, Status};
-use lifeboat_runtime::engine::Owner;
-use secrecy::ExposeSecret;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::serve;
+use super::{scratch::Scratch, serve};
 use crate::{
-    app::{self, App},
+    app,
     config::{Config, EngineKind},
 };
 
-pub async fn demo(settings: Config) -> anyhow::Result<()> {
+pub async fn demo(mut config: Config) -> anyhow::Result<()> {
     let stop = serve::stop_signal()?;
-    let scratch = tempfile::Builder::new().prefix("lifeboat-demo-").tempdir()?;
-    let Config { image, engine, guest_binary, .. } = settings;
-    let mut config =
-        Config { port: 0, data_dir: scratch.path().into(), image, engine, guest_binary, ..Config::default() };
-    if let Err(error) = async { app::engine(&config, "demo")?.version().await }.await {
+    if config.engine != EngineKind::Local
+        && let Err(error) = async { app::engine(&config, "demo")?.version().await }.await
+    {
         println!("No Docker engine answers ({error}).");
         config.engine = EngineKind::Local;
     }
     if config.engine == EngineKind::Local {
         println!("Using the local engine: the sandbox is a plain process, with no isolation.\n");
     }
-    let listener = serve::listen(&config).await?;
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-    let show = Show { url: format!("http://{}", listener.local_addr()?), app: App::open(config).await?, client };
-    tokio::spawn(serve::run(show.app.clone(), listener, std::future::pending()));
+    let show = Scratch::start(config).await?;
     let played = tokio::select! {
         played = show.play() => played,
         () = stop => Err(anyhow::anyhow!("interrupted")),
@@ -42,13 +34,7 @@ pub async fn demo(settings: Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-struct Show {
-    app: Arc<App>,
-    url: String,
-    client: reqwest::Client,
-}
-
-impl Show {
+impl Scratch {
     async fn play(&self) -> anyhow::Result<()> {
         let engine = self.app.runtimes.engine();
         println!("1. A conversation starts, with a container of its own.");
@@ -94,24 +80,5 @@ impl Show {
         let status = serde_json::to_value(observation.status)?;
         println!("     ({} in {} ms)", status.as_str().unwrap_or_default(), started.elapsed().as_millis());
         Ok(observation)
-    }
-
-    async fn post<T: DeserializeOwned>(&self, path: &str, body: Value) -> anyhow::Result<T> {
-        let request = self.client.post(format!("{}{path}", self.url)).json(&body);
-        let response = request.bearer_auth(self.app.keys.server_key().expose_secret()).send().await?;
-        if !response.status().is_success() {
-            bail!("{}", response.json::<Value>().await?["detail"].as_str().unwrap_or("the server refused"));
-        }
-        Ok(response.json().await?)
-    }
-
-    async fn clean_up(&self) -> anyhow::Result<()> {
-        let runtimes = &self.app.runtimes;
-        for runtime in runtimes.list() {
-            let _ = runtimes.retire(runtime.id()).await;
-            runtimes.engine().remove(Owner::Runtime(runtime.id())).await?;
-        }
-        runtimes.engine().shutdown().await;
-        Ok(())
     }
 }

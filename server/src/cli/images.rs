@@ -61,7 +61,11 @@ pub async fn while_pulling<T>(client: &Client, doing: &str, image: Option<&str>,
             if pulling != progress.is_some() {
                 bar.finish_and_clear();
                 pulling = progress.is_some();
-                bar = if pulling { terminal::bytes_bar(&format!("Pulling {image}"), Some(1)) } else { terminal::spinner(doing) };
+                bar = if pulling {
+                    terminal::bytes_bar(&format!("Pulling {image}"), Some(1))
+                } else {
+                    terminal::spinner(doing)
+                };
             }
             if let Some((done, total)) = progress {
                 bar.set_length(total);

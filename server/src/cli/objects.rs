@@ -185,7 +185,10 @@ impl Spec {
     pub async fn to_json(&self, client: &Client) -> anyhow::Result<Value> {
         let mut labels = BTreeMap::from_iter(self.label.clone());
         if let Some(name) = &self.name {
-            ensure!(!name.is_empty() && name.trim() == name && !name.contains([':', '/']), "--name must be a word with no `:` or `/`");
+            ensure!(
+                !name.is_empty() && name.trim() == name && !name.contains([':', '/']),
+                "--name must be a word with no `:` or `/`"
+            );
             let taken = client.list("/api/runtimes", &[("label", &format!("name={name}"))]).await?;
             ensure!(taken.is_empty(), "there is already a runtime named `{}`", one_line(name));
             labels.insert("name".to_owned(), name.clone());

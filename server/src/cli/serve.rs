@@ -26,6 +26,7 @@ use crate::{
 
 /// For the last answers to reach callers who were sent away.
 pub const FAREWELL: Duration = Duration::from_millis(500);
+const HEALTH_WAIT: Duration = Duration::from_secs(3);
 /// No more, since the local engine's commands inherit it, and some programs close every possible descriptor.
 const DESCRIPTORS: u64 = 65_536;
 
@@ -73,6 +74,14 @@ pub fn reachable(mut address: SocketAddr) -> SocketAddr {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
     address
+}
+
+pub async fn health(config: &Config) -> anyhow::Result<()> {
+    let url = format!("http://{}/health", reachable(address(config).await?));
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(HEALTH_WAIT).build()?;
+    let health: serde_json::Value = client.get(url).send().await?.error_for_status()?.json().await?;
+    anyhow::ensure!(health["instance"].is_string(), "what answers there is not Lifeboat");
+    Ok(())
 }
 
 pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {

@@ -60,7 +60,9 @@ fn tag(form: &Value) -> Option<&str> {
 
 /// A form with no type takes any value.
 fn covers(wide: &Value, narrow: &Value) -> bool {
-    wide["type"].is_null() || wide["type"] == narrow["type"] || (wide["type"] == "number" && narrow["type"] == "integer")
+    wide["type"].is_null()
+        || wide["type"] == narrow["type"]
+        || (wide["type"] == "number" && narrow["type"] == "integer")
 }
 
 struct Comparison<'a> {

@@ -71,7 +71,8 @@ async fn write(folder: &Path) -> Result<()> {
     let server = settings.start().await?;
     let edit = calls(&[("file_editor", json!({"command": "create", "path": "note", "file_text": "ahoy"}))]);
     let model = Model::start([terminal("echo one"), edit, terminal("false")]).await?;
-    let spec = json!({"memory_mb": 256, "network": "none", "labels": {"a": "b"}, "env": {"A": "b"}, "persist": ["/kept"]});
+    let spec =
+        json!({"memory_mb": 256, "network": "none", "labels": {"a": "b"}, "env": {"A": "b"}, "persist": ["/kept"]});
     let mut requests = vec![json!({"path": "/api/runtimes", "body": spec})];
     let made = send(&server, &requests[0]).await?.ok()?;
     let (id, key) = (text(&made, "id").to_owned(), text(&made, "key"));

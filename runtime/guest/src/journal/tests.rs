@@ -28,7 +28,8 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 /// Lines of a file that something else in the sandbox has written to.
-const RECORD: &str = r#""rerun"|"acknowledged"|\{"follows":\["0{31}1",(0|3|18446744073709551615)\]\}|\{"finished":\{?\}?|.{0,5}"#;
+const RECORD: &str =
+    r#""rerun"|"acknowledged"|\{"follows":\["0{31}1",(0|3|18446744073709551615)\]\}|\{"finished":\{?\}?|.{0,5}"#;
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]

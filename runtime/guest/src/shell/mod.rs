@@ -395,7 +395,7 @@ impl Task for Shell {
             Event::Cancel(id) => self.command.iter_mut().for_each(|it| it.cancel(id, self.session.as_ref(), cx)),
             Event::SecretsChanged => self.learn_secrets(cx),
             Event::Close => self.close(cx),
-            Event::Exited(..) | Event::Data(_) | Event::Credit(_) | Event::Eof => return,
+            Event::Exited(..) | Event::Data(_) | Event::Credit(_) | Event::Eof | Event::Resize(_) => return,
         }
         self.advance(cx);
     }

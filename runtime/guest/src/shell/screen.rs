@@ -63,8 +63,7 @@ fn cells(count: u16) -> NonZeroU16 {
     NonZeroU16::new(count.clamp(CELLS.0, CELLS.1)).unwrap_or(NonZeroU16::MIN)
 }
 
-fn blank(master: &OwnedFd) -> vt100::Parser<Answers> {
-    let window = termios::tcgetwinsize(master).unwrap_or(WINDOW);
+fn blank(window: Winsize) -> vt100::Parser<Answers> {
     vt100::Parser::new_with_callbacks(cells(window.ws_row), cells(window.ws_col), 0, Answers::default())
 }
 
@@ -82,7 +81,7 @@ impl Screen {
         modes.local_modes |= LocalModes::ECHO;
         modes.output_modes |= OutputModes::OPOST | OutputModes::ONLCR;
         termios::tcsetattr(&master, OptionalActions::Now, &modes)?;
-        let parser = blank(&master);
+        let parser = blank(WINDOW);
         Ok(Self { master, parser, program: 0, group: None, reader: None, searches_left: 0, enter_at: None })
     }
 
@@ -130,7 +129,8 @@ impl Screen {
     fn follow_handover(&mut self) {
         let group = termios::tcgetpgrp(&self.master).ok();
         if group != self.group || self.reader.is_some_and(|reader| test_kill_process(reader).is_err()) {
-            (self.parser, self.program) = (blank(&self.master), self.program + 1);
+            let window = termios::tcgetwinsize(&self.master).unwrap_or(WINDOW);
+            (self.parser, self.program) = (blank(window), self.program + 1);
             (self.group, self.reader, self.enter_at) = (group, None, None);
         }
     }
@@ -149,7 +149,8 @@ mod tests {
 
     use super::*;
 
-    const DRAWING: &str = "\x1b\\[\\??((0|1|2|6|49|50|199|200|1049|65535);?){0,2}[@-Xa-u]|\x1b[78DEMc]|[a船\u{301}\r\n\t\x08]{1,4}";
+    const DRAWING: &str =
+        "\x1b\\[\\??((0|1|2|6|49|50|199|200|1049|65535);?){0,2}[@-Xa-u]|\x1b[78DEMc]|[a船\u{301}\r\n\t\x08]{1,4}";
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
@@ -157,7 +158,7 @@ mod tests {
         /// A panic here would end the guest, and every process with it.
         #[test]
         fn whatever_is_drawn_fits_the_screen(codes in vec(DRAWING, 0..40)) {
-            let mut parser = blank();
+            let mut parser = blank(WINDOW);
             parser.process(codes.concat().as_bytes());
             prop_assert!(parser.screen().contents().lines().count() <= WINDOW.ws_row.into());
         }

@@ -60,7 +60,8 @@ impl Core {
     ) -> Result<ImageInspect> {
         let (core, image) = (self.clone(), name.to_owned());
         let work = |_| async move {
-            let fetched = if core.find(&image).await?.is_some() { Ok(()) } else { means(core.clone(), image.clone()).await };
+            let fetched =
+                if core.find(&image).await?.is_some() { Ok(()) } else { means(core.clone(), image.clone()).await };
             core.pulls.lock().remove(&image);
             fetched
         };

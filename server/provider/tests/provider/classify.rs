@@ -114,7 +114,7 @@ proptest! {
         ]),
     ) {
         let time = at(now) + SignedDuration::from_mins(minutes);
-        let written = time.to_zoned(TimeZone::get(zone).unwrap()).strftime(format).to_string();
+        let written = time.to_zoned_datetime(TimeZone::get(zone).unwrap()).strftime(format).to_string();
         prop_assert_eq!(reset_in(&format!("{cue} {written}."), at(now)), Some(time), "{}", written);
     }
 

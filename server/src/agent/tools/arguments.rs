@@ -212,7 +212,8 @@ mod tests {
     use super::*;
 
     const NAME: &str = "command|path|timeout|is_input|view_range|insert_line|task_list|pattern|message|summary";
-    const VALUE: &str = r#""(view|plan|é|true|-1|1e999|\[1, 2\])"|null|true|-1|0\.5|1e308|\[\]|\[1,-1\]|\[\{"title":"a"\}\]"#;
+    const VALUE: &str =
+        r#""(view|plan|é|true|-1|1e999|\[1, 2\])"|null|true|-1|0\.5|1e308|\[\]|\[1,-1\]|\[\{"title":"a"\}\]"#;
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]

@@ -32,9 +32,16 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(json: Value) -> Self {
+    fn new(json: Value) -> Self {
         let body = Event::deserialize(&json).ok().map(|event| event.body);
         Self { seq: json["seq"].as_u64().unwrap_or_default(), json, body }
+    }
+
+    /// With the `after` of the next page, if there is one.
+    pub async fn page(client: &Client, conversation: &str, after: u64) -> anyhow::Result<(Vec<Self>, Option<u64>)> {
+        let mut page = client.get(&format!("/api/conversations/{conversation}/log?after={after}")).await?;
+        let items = page["items"].as_array_mut().context("the server's log has no `items`")?;
+        Ok((items.drain(..).map(Self::new).collect(), page["next_after"].as_u64()))
     }
 }
 
@@ -82,7 +89,8 @@ async fn relay(
                 after = seq;
                 items.send(Ok(Item::Event(Entry::new(json).into()))).await.ok().context("nobody reads")?;
             } else if let Ok(live) = serde_json::from_value(json) {
-                missed = (missed && items.try_send(Ok(Item::Gap)).is_err()) || items.try_send(Ok(Item::Live(live))).is_err();
+                missed =
+                    (missed && items.try_send(Ok(Item::Gap)).is_err()) || items.try_send(Ok(Item::Live(live))).is_err();
             }
         }
         missed = true;

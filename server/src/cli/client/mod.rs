@@ -21,7 +21,7 @@ use uuid::Uuid;
 
 pub use self::{
     log::{Entry, Item, Log},
-    retry::{Lost, Refusal, is_refusal},
+    retry::{Lost, Refusal, briefly, is_refusal},
     socket::Socket,
     target::{Kind, Target, console_of},
 };
@@ -50,7 +50,7 @@ pub struct Options {
     patience: u32,
     /// Print the server's answers as lines of JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 #[derive(Clone)]
@@ -74,9 +74,8 @@ impl Client {
             Some(address) => format!("http://{address}"),
             None => format!("http://{}", serve::reachable(serve::address(&config).await?)),
         };
-        let plain = |url: &Url| {
-            matches!(url.scheme(), "http" | "https") && url.password().is_none() && url.query().is_none()
-        };
+        let plain =
+            |url: &Url| matches!(url.scheme(), "http" | "https") && url.password().is_none() && url.query().is_none();
         let url = Url::parse(&url).ok().filter(plain);
         let url = url.context("--url, or LIFEBOAT_URL, must be an address such as http://127.0.0.1:8000")?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
@@ -93,7 +92,8 @@ impl Client {
             None => format!("set LIFEBOAT_API_KEY to the key of the server at {host}"),
         })?;
 
-        let mut http = reqwest::Client::builder().http1_only().connect_timeout(CONNECT).redirect(redirect::Policy::none());
+        let mut http =
+            reqwest::Client::builder().http1_only().connect_timeout(CONNECT).redirect(redirect::Policy::none());
         if is_local {
             http = http.no_proxy();
         }

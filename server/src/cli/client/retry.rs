@@ -17,6 +17,8 @@ use crate::cli::terminal::tell;
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
 /// A try that lasted this long had reached the server, so its end is a new failure.
 const SETTLED: Duration = Duration::from_secs(15);
+/// Longer than a shell takes to stop a command that ignores SIGINT.
+const LAST_CALL: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const PASSING: [Code; 3] = [Code::ShuttingDown, Code::ReplicaLost, Code::StoreFailed];
@@ -26,6 +28,13 @@ const PASSING: [Code; 3] = [Code::ShuttingDown, Code::ReplicaLost, Code::StoreFa
 #[error("{}", text(.0, "detail"))]
 pub struct Refusal(pub Value);
 
+impl Refusal {
+    /// Unless it only points at what has been said.
+    pub fn remedy(&self) -> Option<&str> {
+        self.0["remedy"].as_str().filter(|remedy| !remedy.starts_with("See "))
+    }
+}
+
 /// The server went away, in a way that is no error of the HTTP client's.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -33,6 +42,11 @@ pub struct Lost(pub String);
 
 pub fn is_refusal(error: &anyhow::Error, code: Code) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.0["code"] == code.meaning().name)
+}
+
+/// For a last call on the way out, which must not wait for a server that is away.
+pub async fn briefly<T>(call: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::time::timeout(LAST_CALL, call).await?
 }
 
 fn passes(error: &anyhow::Error) -> bool {
@@ -70,7 +84,10 @@ impl Retry<'_> {
             bail!("no server answers at {url} ({cause}); start one with `lifeboat serve`, or pass --url");
         }
         if waited >= *patience {
-            bail!("the server at {url} has been away for {} s ({cause}); work that it accepted goes on", waited.as_secs());
+            bail!(
+                "the server at {url} has been away for {} s ({cause}); work that it accepted goes on",
+                waited.as_secs()
+            );
         }
         tokio::time::sleep(self.pause).await;
         (self.pause, self.tried_at) = ((self.pause * 2).min(LONGEST_PAUSE), Instant::now());
@@ -108,7 +125,8 @@ impl Client {
         }
         let mut problem: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
         if problem["code"] == Code::Unauthorized.meaning().name {
-            problem["remedy"] = format!("It came from {}. Set LIFEBOAT_API_KEY to the server's.", self.key_source).into();
+            problem["remedy"] =
+                format!("It came from {}. Set LIFEBOAT_API_KEY to the server's.", self.key_source).into();
         }
         Err(match status.as_u16() {
             _ if problem["detail"].is_string() => Refusal(problem).into(),

@@ -14,7 +14,8 @@ pub type Socket = WebSocketStream<Upgraded>;
 impl Client {
     pub async fn socket(&self, path: &str) -> anyhow::Result<Socket> {
         self.persist(|| async {
-            let request = self.request(Method::GET, path).header("connection", "upgrade").header("upgrade", "websocket");
+            let request =
+                self.request(Method::GET, path).header("connection", "upgrade").header("upgrade", "websocket");
             let request = request.header("sec-websocket-version", "13").header("sec-websocket-key", generate_key());
             let response = self.send(request).await?;
             let upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;

@@ -47,6 +47,18 @@ impl Target {
         text(&self.object, "id")
     }
 
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.kind.collection(), self.id())
+    }
+
+    pub fn actions(&self) -> String {
+        self.path() + "/actions"
+    }
+
+    pub fn last_seq(&self) -> u64 {
+        self.object["last_seq"].as_u64().unwrap_or_default()
+    }
+
     pub fn runtime_id(&self) -> &str {
         if self.kind == Kind::Runtime { self.id() } else { text(&self.object, "runtime_id") }
     }
@@ -106,7 +118,8 @@ impl Client {
             let named = self.list("/api/runtimes", &[("label", &format!("name={reference}"))]).await?;
             found.extend(named.into_iter().map(|object| Target { kind: Kind::Runtime, object }));
         }
-        if found.is_empty() && start.len() >= SHORTEST_START && start.chars().all(|c| c.is_ascii_hexdigit() || c == '-') {
+        if found.is_empty() && start.len() >= SHORTEST_START && start.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+        {
             for &kind in kinds {
                 let all = self.list(&kind.collection(), &[]).await?.into_iter().map(|object| Target { kind, object });
                 found.extend(all.filter(|target| target.id().starts_with(&start)));

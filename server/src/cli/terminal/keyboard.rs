@@ -64,3 +64,9 @@ pub async fn read_stdin(max_bytes: usize) -> anyhow::Result<Vec<u8>> {
     }
     Ok(all)
 }
+
+/// All of it, as an editor on any system may have saved it.
+pub async fn read_text(max_bytes: usize) -> anyhow::Result<String> {
+    let text = String::from_utf8(read_stdin(max_bytes).await?).context(NOT_UTF8)?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}

@@ -3,14 +3,16 @@
 mod keyboard;
 mod progress;
 mod raw;
+mod relay;
 mod signals;
 
 use std::io::{ErrorKind, IsTerminal, Write};
 
 pub use self::{
-    keyboard::{Keyboard, read_stdin},
+    keyboard::{Keyboard, read_stdin, read_text},
     progress::{bytes_bar, counted, show_steps, spinner},
     raw::{RawMode, size},
+    relay::Relay,
     signals::{Signalled, Signals},
 };
 
@@ -99,7 +101,8 @@ pub fn print_table(rows: &[Vec<String>]) -> anyhow::Result<()> {
     let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
     let widths: Vec<usize> = (0..).map_while(width).collect();
     rows.iter().try_for_each(|row| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
+        let cells =
+            row.iter().zip(&widths).map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
         print_line(cells.collect::<Vec<_>>().join("  ").trim_end())
     })
 }

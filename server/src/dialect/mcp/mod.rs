@@ -104,7 +104,9 @@ async fn post(calls: Calls, caller: Caller, head: Parts, Json(message): Json<Val
         StreamableHttpService::new(move || Ok(handler.clone()), Arc::new(NeverSessionManager::default()), config);
     let mut response = service.handle(Request::from_parts(head, Body::from(message.to_string()))).await.map(Body::new);
 
-    if method == Some("initialize") && let Ok(session) = HeaderValue::try_from(Uuid::new_v4().to_string()) {
+    if method == Some("initialize")
+        && let Ok(session) = HeaderValue::try_from(Uuid::new_v4().to_string())
+    {
         response.headers_mut().insert(SESSION, session);
     }
     if !resumable || response.status() != StatusCode::OK {
@@ -120,8 +122,8 @@ async fn resume(caller: Caller) -> Reply<Response> {
     let Some(id) = caller.header("last-event-id").map(str::to_owned) else {
         return Err(Code::MethodNotAllowed.because("this MCP server sends nothing unasked; POST a message").into());
     };
-    let Bookmark { action, request } =
-        Bookmark::parse(&id).ok_or_else(|| Code::InvalidRequest.because("Last-Event-ID: is no event of this server's"))?;
+    let Bookmark { action, request } = Bookmark::parse(&id)
+        .ok_or_else(|| Code::InvalidRequest.because("Last-Event-ID: is no event of this server's"))?;
     let halted = caller.app.halted.clone().cancelled_owned();
     let answered = async move {
         let outcome = async {

@@ -68,7 +68,13 @@ impl SendMessage {
             Part::Text { text } => vec![Content::Text(text)],
             Part::Images { image_urls } => image_urls.into_iter().map(Content::Image).collect(),
         });
-        let letter = Letter { content: content.collect(), sender: self.sender, run: self.run, only_as_first: false };
+        let letter = Letter {
+            content: content.collect(),
+            sender: self.sender,
+            run: self.run,
+            only_as_first: false,
+            origin: None,
+        };
         letter.validate().map(|()| letter)
     }
 }
@@ -78,7 +84,8 @@ pub async fn send(
     Path(id): Path<ConversationId>,
     Json(message): Json<SendMessage>,
 ) -> Reply<Json<Value>> {
-    agent_of(&caller, id).await?.send(message.into_letter()?).await?;
+    let origin = caller.origin(("messages", id), &message)?;
+    agent_of(&caller, id).await?.send(Letter { origin, ..message.into_letter()? }).await?;
     Ok(success())
 }
 

@@ -1,0 +1,138 @@
+//! `lifeboat doctor`: whether `serve` would work with the same flags. It changes no store, so a server may be running.
+
+use anyhow::{Context, ensure};
+use lifeboat_protocol::Observation;
+use rustix::fs::{Access, access};
+use serde_json::json;
+
+use super::{
+    scratch::Scratch,
+    serve,
+    terminal::{self, Signalled, Signals, one_line},
+};
+use crate::{
+    app,
+    config::{Config, EngineKind, Flags},
+    keys,
+};
+
+const SETTINGS: &str = "Correct that value. The manual's Settings page lists them all.";
+const KEY: &str = "Set LIFEBOAT_API_KEY to printable ASCII. Replicas must all have the same one.";
+const PORT: &str = "Stop the program that has the port, or pass another --port or --host.";
+const IMAGE: &str = "Check the name, and `docker login` for its registry, or pass another --image. It needs /bin/sh.";
+const SQLITE: &str = "Pass a --data-dir that this user can write to. Replace a damaged store with its backup, and open \
+                      a later release's with that release.";
+const POSTGRES: &str = "Check --database-url, that PostgreSQL is up, and that the user may create tables.";
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    flags: Flags,
+    /// Print each check as a line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+struct Report {
+    json: bool,
+    faults: u32,
+}
+
+impl Report {
+    /// Returns whether it passed.
+    fn add(&mut self, check: &str, found: anyhow::Result<String>, remedy: &str) -> anyhow::Result<bool> {
+        let (ok, detail) = (found.is_ok(), found.unwrap_or_else(|fault| format!("{fault:#}")));
+        self.faults += u32::from(!ok);
+        match (self.json, ok) {
+            (true, _) => terminal::print_json(
+                &json!({"check": check, "ok": ok, "detail": detail, "remedy": (!ok).then_some(remedy)}),
+            ),
+            (false, true) => terminal::print_line(&format!("ok     {check:<9}{}", one_line(&detail))),
+            (false, false) => {
+                terminal::print_line(&format!("FAULT  {check:<9}{}\n{:16}{remedy}", one_line(&detail), ""))
+            }
+        }?;
+        Ok(ok)
+    }
+}
+
+impl Doctor {
+    pub async fn run(self, dotenv: anyhow::Result<()>) -> anyhow::Result<u8> {
+        let (mut report, mut signals) = (Report { json: self.json, faults: 0 }, Signals::listen()?);
+        let config = match dotenv.and_then(|()| Config::load(&self.flags)) {
+            Ok(config) => config,
+            Err(fault) => return report.add("settings", Err(fault), SETTINGS).map(|_| 1),
+        };
+        report.add("settings", Ok("every value makes sense".to_owned()), SETTINGS)?;
+        let checks = async {
+            report.add("key", key(&config), KEY)?;
+            report.add("port", port(&config).await, PORT)?;
+            report.add("store", store(&config).await, if config.database_url.is_some() { POSTGRES } else { SQLITE })?;
+            report.add("engine", engine(&config).await, engine_remedy(config.engine))
+        };
+        if signals.race(checks).await? {
+            match image(config, &mut signals).await {
+                Err(error) if error.is::<Signalled>() => return Err(error),
+                found => report.add("image", found, IMAGE)?,
+            };
+        }
+        Ok(u8::from(report.faults > 0))
+    }
+}
+
+fn key(config: &Config) -> anyhow::Result<String> {
+    if config.database_url.is_some() {
+        keys::shared_key()?;
+    }
+    let found = keys::existing(Some(&config.data_dir))?;
+    Ok(found.map_or_else(|| "one is made at the first start".to_owned(), |(_, source)| format!("it is in {source}")))
+}
+
+async fn port(config: &Config) -> anyhow::Result<String> {
+    let address = serve::address(config).await?;
+    match serve::listen(config).await {
+        Ok(_) => Ok(format!("{address} is free")),
+        Err(_) if serve::health(config).await.is_ok() => Ok(format!("Lifeboat is running at {address}")),
+        Err(fault) => Err(fault),
+    }
+}
+
+async fn store(config: &Config) -> anyhow::Result<String> {
+    let nearest = config.data_dir.ancestors().find(|folder| folder.exists()).context("data_dir has no root")?;
+    ensure!(nearest.is_dir(), "{} is not a folder", nearest.display());
+    access(nearest, Access::WRITE_OK | Access::EXEC_OK)
+        .with_context(|| format!("cannot write to {}", nearest.display()))?;
+    Ok(match config.database_url.clone() {
+        Some(url) => lifeboat_store::examine_postgres(url).await?,
+        None => format!("{}: {}", config.data_dir.display(), lifeboat_store::examine_sqlite(&config.data_dir).await?),
+    })
+}
+
+async fn engine(config: &Config) -> anyhow::Result<String> {
+    let scratch = tempfile::tempdir()?;
+    Ok(app::engine(&Config { data_dir: scratch.path().into(), ..config.clone() }, "doctor")?.version().await?)
+}
+
+fn engine_remedy(engine: EngineKind) -> &'static str {
+    match engine {
+        EngineKind::Docker => {
+            "Start Docker, check DOCKER_HOST, or add this user to the group `docker`. `--engine local` needs no Docker, \
+             and isolates nothing."
+        }
+        EngineKind::Kubernetes => "Check KUBECONFIG, and that `kubectl get pods` works with it.",
+        EngineKind::Local => "Check `guest_binary`, and that TMPDIR can be written to.",
+    }
+}
+
+/// Only a real command shows that the image can be had, and that the guest runs in it.
+async fn image(config: Config, signals: &mut Signals) -> anyhow::Result<String> {
+    let place = if config.engine == EngineKind::Local { "this machine".to_owned() } else { config.image.clone() };
+    let (server, _spinner) =
+        (Scratch::start(config).await?, terminal::spinner(&format!("Starting a sandbox on {place}")));
+    let probe = json!({"kind": "run", "command": "echo afloat", "timeout": 60});
+    let answer = signals.race(server.post::<Observation>("/api/actions", probe)).await;
+    server.clean_up().await?;
+    let Observation { output, error, .. } = answer?;
+    ensure!(output.contains("afloat"), "a command failed on {place}: {}", error.map_or(output, |error| error.message));
+    Ok(format!("a sandbox on {place} starts, and runs a command"))
+}

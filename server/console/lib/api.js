@@ -57,11 +57,15 @@ export function address(path, query = {}) {
   return url;
 }
 
+/** A change of network fails the requests under way, though the server is there. */
+export const fetchTwice = (url, options) => fetch(url, options).catch(() => fetch(url, options));
+
 /** Resolves to the response if it is a success. */
 export async function request(method, path, { query, body, headers, signal, key = session.key } = {}) {
   const options = { method, signal, cache: "no-store", body: body && JSON.stringify(body) };
   options.headers = { authorization: `Bearer ${key}`, "content-type": "application/json", ...headers };
-  const response = await fetch(address(path, query), options).catch((error) => {
+  const repeatable = method === "GET" || "idempotency-key" in options.headers;
+  const response = await (repeatable ? fetchTwice : fetch)(address(path, query), options).catch((error) => {
     signal?.throwIfAborted();
     session.setReachable(false);
     throw new ApiError({ detail: error.message, unreachable: true });

@@ -1,6 +1,6 @@
 // The reader's language. The console's own words are in messages/, and the server has those of its error codes.
 
-import { request } from "./api.js";
+import { fetchTwice, request } from "./api.js";
 
 export const LANGUAGES = { en: "English", zh: "中文" };
 const CHOICE = "lifeboat.language";
@@ -9,7 +9,7 @@ const wishes = [localStorage.getItem(CHOICE), ...navigator.languages.map((tag) =
 export const language = wishes.find((wish) => Object.hasOwn(LANGUAGES, wish)) ?? "en";
 document.documentElement.lang = language;
 
-const messages = await (await fetch(new URL(`../messages/${language}.json`, import.meta.url))).json();
+const messages = await (await fetchTwice(new URL(`../messages/${language}.json`, import.meta.url))).json();
 let errorCodes = new Map();
 
 export function chooseLanguage(choice) {

@@ -40,6 +40,9 @@ export function emptyState(iconName, title, ...rest) {
   return h(".empty", h(".emblem", icon(iconName)), h("p.empty-title", title), rest);
 }
 
+/** Sets what stands between backticks as code. */
+export const withCode = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+
 export const field = (label, input, hint) => h("label.field", h("span", label), input, hint && h("small.muted", hint));
 
 /** Its contents are made when it is first opened. */

@@ -2,10 +2,8 @@
 
 import { fill, h } from "../lib/dom.js";
 import { meaningOf, t } from "../lib/i18n.js";
+import { withCode } from "./controls.js";
 import { icon } from "./icons.js";
-
-/** Remedies put names between backticks. */
-const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
 
 /** `tone` is `bad` for an error that stops the work, and `warn` for one that the agent can act on. */
 export function problem({ code, detail, message, unreachable }, tone = "bad") {

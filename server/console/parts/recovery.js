@@ -15,5 +15,5 @@ export function losses({ lost }) {
 export function recoverySummary({ recoveries, last_recovery: last }) {
   if (!last) return h("p.recoveries.muted", icon("buoy"), t("recovery.none"));
   const total = recoveries === 1 ? t("recovery.one") : t("recovery.many", { count: count(recoveries) });
-  return h("p.recoveries", icon("buoy"), h("span", h("strong", total), " · ", term("cause", last.cause), " · ", clock("ago", last.at)));
+  return h("p.recoveries", icon("buoy"), h("span", h("strong", total), " · ", clock("ago", last.at), h("span.cause", term("cause", last.cause))));
 }

@@ -34,7 +34,8 @@ function verdict({ status, exit_code: code, oom_killed: oom }) {
 
 function results({ action, observation, notices }) {
   const { stdout, stderr, images = [], notes = [], error, truncated, log_path: logPath, attempts } = observation;
-  const text = observation.output || stdout;
+  // A failed action's output repeats its error.
+  const text = [observation.output, stdout].find((text) => text && text !== error?.message);
   const remarks = [
     ...notices.map((notice) => `${term("cause", notice.cause)} · ${losses(notice)}`),
     ...notes,
@@ -85,7 +86,7 @@ export function drawAction(entry, { id, log }) {
   let shown;
   function update() {
     const text = log.output.get(event.action_id);
-    if (text !== shown) fill(live, lastLines(text));
+    if (text !== shown) fill(live, lastLines(text ?? ""));
     shown = text;
   }
   return { iconName: described.iconName, tone: "busy", body: h(".card.action", cardHead(described, state), given, live, failure.node), update };

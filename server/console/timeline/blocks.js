@@ -7,8 +7,8 @@ import { t } from "../lib/i18n.js";
 const [OUTPUT_LINES, OUTPUT_CHARACTERS] = [12, 4000];
 const [DIFF_LINES, MOST_DIFF_LINES] = [24, 2000];
 const PROSE_CHARACTERS = 6000;
-/** Fenced code, inline code and bold. No link and no HTML is recognised. */
-const EMPHASIS = /^```.*\n([^]*?)\n?^```[ \t]*$\n?|`([^`\n]+)`|\*\*([^*\n]+)\*\*/gm;
+/** Fenced code, inline code, bold and headings. No link and no HTML is recognised. */
+const EMPHASIS = /^```.*\n([^]*?)\n?^```[ \t]*$\n?|`([^`\n]+)`|\*\*([^*\n]+)\*\*|^#{1,6} ([^`*\n]+)$/gm;
 const HUNK = /^@@ -(\d+)(?:,\d+)? \+(\d+)/;
 
 /** Shows `brief`, and a button that swaps it for what `whole` makes. */
@@ -42,8 +42,8 @@ function emphasised(text) {
   const parts = [];
   let from = 0;
   for (const match of text.matchAll(EMPHASIS)) {
-    const [all, block, code, bold] = match;
-    parts.push(text.slice(from, match.index), code ? h("code", code) : bold ? h("strong", bold) : h("pre", block));
+    const [all, block, code, bold, heading] = match;
+    parts.push(text.slice(from, match.index), code ? h("code", code) : block == null ? h("strong", bold ?? heading) : h("pre", block));
     from = match.index + all.length;
   }
   return h(".prose", parts, text.slice(from));

@@ -37,14 +37,17 @@ export function composer(path, onSent) {
     form.requestSubmit();
   }
 
+  function deliver(words) {
+    if (isCommand()) return startAction(path, { kind: "run", command: words, shell: SHELL }, key);
+    return post(`${path}/events`, { content: words, run: true }, { headers: { "idempotency-key": key } });
+  }
+
   async function onsubmit(event) {
     event.preventDefault();
     const words = text.value;
     if (sending || !words.trim()) return;
     [sending, send.ariaBusy, text.readOnly] = [true, "true", true];
-    const sent = await failure.attempt(() =>
-      isCommand() ? startAction(path, { kind: "run", command: words, shell: SHELL }, key) : post(`${path}/events`, { content: words, run: true }),
-    );
+    const sent = await failure.attempt(() => deliver(words));
     [sending, send.ariaBusy, text.readOnly] = [false, null, false];
     if (!sent) return;
     [text.value, key] = ["", freshKey()];

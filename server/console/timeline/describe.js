@@ -6,10 +6,12 @@ const ICONS = {
   read: "file", write: "edit", edit: "edit", insert: "edit", undo: "edit",
   list: "folder", glob: "search", grep: "search", mcp: "tool", mcp_tools: "tool",
 };
-const EDITOR_VERBS = { view: "read", create: "write", str_replace: "edit", insert: "insert", undo_edit: "undo" };
+const EDITOR_VERBS = new Map(Object.entries({ view: "read", create: "write", insert: "insert", undo_edit: "undo" }));
 
 const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-const described = (kind, subject) => ({ iconName: ICONS[kind] ?? "terminal", verb: term("verb", kind), subject: String(subject ?? "") });
+/** A model may put any JSON where text belongs. */
+const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value ?? undefined));
+const described = (kind, subject) => ({ iconName: ICONS[kind] ?? "terminal", verb: term("verb", kind), subject: asText(subject) ?? "" });
 
 export function describeAction(action) {
   const { kind, command, argv, code, text, pattern, path, server, tool, job } = action;
@@ -34,12 +36,12 @@ export function describeCall(call, tool) {
     case "terminal":
       return described(given.is_input === true ? "input" : given.command ? "run" : "poll", given.command);
     case "file_editor":
-      return described(EDITOR_VERBS[given.command], given.path);
+      return described(EDITOR_VERBS.get(given.command) ?? "edit", given.path);
     case "glob":
     case "grep":
       return described(tool, given.pattern);
     default: {
-      const words = { think: given.thought, finish: given.message }[tool];
+      const words = asText({ think: given.thought, finish: given.message }[tool]);
       return { iconName: "tool", verb: term("verb", "mcp"), subject: call.name, words };
     }
   }

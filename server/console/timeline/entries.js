@@ -74,8 +74,18 @@ const KINDS = {
 
 const unknown = ({ event }) => note("dot", disclosure(event.kind, () => json(event)));
 
+/** One event in a shape that is not expected must not stop the whole timeline. */
+function drawing(entry, context) {
+  try {
+    return (Object.hasOwn(KINDS, entry.kind) ? KINDS[entry.kind] : unknown)(entry, context);
+  } catch (error) {
+    console.error(error);
+    return unknown({ event: entry.event ?? entry });
+  }
+}
+
 export function drawEntry(entry, context) {
-  const { iconName, tone = "plain", body, update } = (Object.hasOwn(KINDS, entry.kind) ? KINDS[entry.kind] : unknown)(entry, context);
+  const { iconName, tone = "plain", body, update } = drawing(entry, context);
   const at = entry.event?.timestamp;
   const stamp = at && h("time.stamp", { datetime: at, title: `${dateAndTime(at)} · #${entry.event.seq}` }, timeOfDay(at));
   const node = h("li.entry", { "data-kind": entry.kind, "data-tone": tone }, h(".marker", icon(iconName)), h(".entry-body", body), stamp);

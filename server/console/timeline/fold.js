@@ -104,6 +104,8 @@ export function fold(events, lastRecovery) {
     },
     pause: (event) => add("milestone", event, { name: "paused" }),
     interrupt: (event) => add("milestone", event, { name: "interrupted" }),
+    // The heading shows the title.
+    setting: (event) => event.name === "title" || add("setting", event),
     usage() {},
   };
 
@@ -113,5 +115,5 @@ export function fold(events, lastRecovery) {
   }
   const latest = recoveries.findLast(({ event }) => Date.parse(event.timestamp) <= Date.parse(lastRecovery?.at));
   if (latest && latest.event.method === lastRecovery.method) revise(latest, { notice: lastRecovery });
-  return { entries, pendingCalls: calls.filter((call) => !call.begun), busy: calls.length > 0 };
+  return { entries, pendingCalls: calls.filter((call) => !call.begun), busy: calls.length > 0 || waits.has(undefined), status };
 }

@@ -143,8 +143,10 @@ export class Log {
       this.onEvent(item);
     } else if (item.kind === "output") {
       this.output.set(item.action_id, extended(this.output.get(item.action_id) ?? "", (item.skipped_bytes ? "\n⋯\n" : "") + item.text));
-    } else if (item.kind === "progress" && !this.output.has(item.action_id)) {
-      this.output.set(item.action_id, item.latest_output);
+    } else if (item.kind === "progress") {
+      // Only this tells a reader who came late what was printed before.
+      const latest = extended("", item.latest_output);
+      if (latest.length > (this.output.get(item.action_id)?.length ?? 0)) this.output.set(item.action_id, latest);
     } else if (item.kind === "reply_delta") {
       this.draft = ((item.restart ? "" : this.draft) + item.text).slice(-LIVE_CHARACTERS);
     }

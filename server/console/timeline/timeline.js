@@ -34,12 +34,12 @@ export function timeline(signal, id, { steer, onEvent }) {
     frame ||= requestAnimationFrame(draw);
   }
 
-  /** What the snapshot adds after the last event: a question to the reader, or the model at work. */
-  function present({ entries, pendingCalls, busy }) {
+  /** What follows the last event: a question to the reader, or the model at work. The log's status is the fresher. */
+  function present({ entries, pendingCalls, busy, status: logged }) {
     if (log.laterCount) return entries;
-    const status = info.execution_status;
+    const status = logged ?? info.execution_status;
     const asking = status === "waiting_for_confirmation" && pendingCalls.length > 0;
-    const thinking = status === "running" && !busy && !info.provider_wait;
+    const thinking = status === "running" && !busy;
     return [
       ...entries,
       ...(asking ? [{ key: `ask ${pendingCalls[0].key}`, kind: "confirmation", calls: pendingCalls }] : pendingCalls),

@@ -6,7 +6,7 @@ import { count, dollars, shortId } from "../lib/format.js";
 import { meaningOf, t, term } from "../lib/i18n.js";
 import { conversationLink } from "../lib/routes.js";
 import { clock } from "../parts/clock.js";
-import { button, conversationBadge, emptyState, labelChips } from "../parts/controls.js";
+import { button, conversationBadge, emptyState, labelChips, withCode } from "../parts/controls.js";
 import { icon } from "../parts/icons.js";
 import { describeAction, describeCall } from "../timeline/describe.js";
 
@@ -42,7 +42,7 @@ function gist(event) {
 
 function activity({ provider_wait: wait }, latest) {
   if (wait) return [icon("clock"), h("span.clip", term("class", wait.class), " · ", t("wait.retry_in"), " ", clock("until", wait.retry_at))];
-  return latest && [icon(latest.iconName), h(latest.code ? "span.clip.mono" : "span.clip", latest.text)];
+  return latest && [icon(latest.iconName), latest.code ? h("span.clip.mono", latest.text) : h("span.clip", withCode(latest.text))];
 }
 
 function row(conversation, runtime, latest) {

@@ -22,8 +22,8 @@ export function filesPanel(signal, runtime, link) {
   const [crumbs, tools, uploads] = [h("nav.crumbs.mono", { "aria-label": t("files.path") }), h(".controls"), h("ul.uploads", { "aria-live": "polite" })];
   const [body, failure] = [h(".files-body", { tabindex: -1 }), problemSlot()];
   const picker = h("input", { type: "file", multiple: true, hidden: true, onchange: () => send([...picker.files]) });
-  /** `entries` is null unless `path` is a folder that was listed. */
-  let [path, entries, loading] = [runtime.working_dir, null, new AbortController()];
+  /** `entries` is null unless `path` is a folder that was listed. `isFile` is what the listing before said of it. */
+  let [path, entries, isFile, loading] = [runtime.working_dir, null, false, new AbortController()];
 
   function download(target, folder) {
     failure.attempt(async () => {
@@ -80,7 +80,7 @@ export function filesPanel(signal, runtime, link) {
       tools,
       iconButton("retry", t("files.refresh"), load),
       found && button("download", t("files.download"), () => download(path, Boolean(entries))),
-      entries && button("upload", t("files.upload"), () => picker.click(), { class: "primary" }),
+      entries && button("upload", t("files.upload"), () => entries && picker.click(), { class: "primary" }),
     );
   }
 
@@ -88,17 +88,16 @@ export function filesPanel(signal, runtime, link) {
     loading.abort();
     loading = new AbortController();
     const wanted = AbortSignal.any([signal, loading.signal]);
-    let contents = null;
-    entries = null;
+    let [contents, folder] = [null, null];
     body.ariaBusy = "true";
     const found = await failure.attempt(async () => {
       // A link may lead to either, so a path is taken for a file only once it proves to be no folder.
       const notFolder = (error) => (error.code === "not_a_directory" ? null : Promise.reject(error));
-      const folder = await get(route("entries"), { path }, wanted).catch(notFolder);
+      if (!isFile) folder = await get(route("entries"), { path }, wanted).catch(notFolder);
       contents = folder ? listing(folder) : await fileContents(route("files"), path, wanted);
-      entries = folder?.items ?? null;
     });
     if (wanted.aborted) return;
+    entries = folder?.items ?? null;
     const hadFocus = node.contains(document.activeElement);
     body.ariaBusy = null;
     drawBar(found);
@@ -117,7 +116,11 @@ export function filesPanel(signal, runtime, link) {
   return {
     node,
     show(query) {
-      path = query.get("path") || runtime.working_dir;
+      const next = query.get("path") || runtime.working_dir;
+      if (next !== path) {
+        isFile = Boolean(entries?.some((entry) => entry.kind === "file" && join(path, entry.path) === next));
+        [path, entries] = [next, null];
+      }
       load();
     },
   };

@@ -8,7 +8,7 @@ import { badge, button } from "../parts/controls.js";
 import { problemSlot } from "../parts/problem.js";
 
 /** The shell ended through no wish of its user, and another can be had. */
-const PASSING = ["cut_off", "shutting_down", "replica_lost", "engine_unavailable"];
+const PASSING = ["terminal_lost", "cut_off", "shutting_down", "replica_lost", "engine_unavailable"];
 /** Leaves the alternate screen, and undoes the modes that a full-screen program had no chance to. */
 const SOFT_RESET = "\x1b7\x1b[?1047l\x1b8\x1b[?1000l\x1b[!p";
 const THEME = {

@@ -17,6 +17,8 @@ import { previewPanel } from "./preview.js";
 import { terminalPanel } from "./terminal.js";
 
 const ICONS = { timeline: "chat", conversations: "chat", files: "folder", terminal: "terminal", preview: "globe", details: "info" };
+/** Docker itself shows twelve digits. */
+const DOCKER_ID = /^([0-9a-f]{12})[0-9a-f]{52}$/;
 const TOOLS = { files: filesPanel, terminal: terminalPanel, preview: previewPanel };
 
 /** Pairs of a name and a value; one with no value is left out. */
@@ -33,7 +35,7 @@ export function runtimeFacts(runtime, usage) {
     facts([
       [t("facts.id"), h("a.mono", { href: runtimeLink(runtime.id) }, shortId(runtime.id))],
       [t("facts.image"), runtime.image],
-      [t("facts.container"), h("span.mono.clip", { title: runtime.container_id }, runtime.container_id)],
+      [t("facts.container"), h("span.mono.clip", { title: runtime.container_id }, runtime.container_id?.replace(DOCKER_ID, "$1"))],
       [t("facts.starts"), runtime.generation],
       [t("facts.kept"), runtime.kept_paths.map((path) => h(".mono", path))],
       [t("facts.created"), clock("ago", runtime.created_at)],

@@ -24,3 +24,11 @@ pub fn processor_time(pid: u32) -> Result<Duration> {
     }
     Ok(total)
 }
+
+/// All its threads are.
+pub fn is_stopped(pid: u32) -> Result<bool> {
+    let mut threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+    Ok(threads.all(|thread| {
+        fs::read_to_string(thread.path().join("status")).is_ok_and(|status| status.contains("State:\tT"))
+    }))
+}

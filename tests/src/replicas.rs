@@ -40,8 +40,10 @@ impl Replicas {
         .await
     }
 
-    pub fn freeze_holder(&self) -> Result<()> {
-        signal(&self.holder, Signal::STOP)
+    /// On a busy machine some threads run on for a moment after the signal.
+    pub async fn freeze_holder(&self) -> Result<()> {
+        signal(&self.holder, Signal::STOP)?;
+        eventually("the holder is frozen", async || crate::process::is_stopped(self.holder.pid())).await
     }
 
     /// Wakes a holder that was replaced while frozen, and waits until it has started afresh.

@@ -46,6 +46,7 @@ fn key_header(head: &Parts) -> Option<HeaderName> {
         ["api", "actions" | "runtimes" | "conversations"]
         | ["api", "runtimes" | "conversations", _, "actions"]
         | ["api", "runtimes", _, "checkpoints"]
+        | ["api", "conversations", _, "events"]
         | ["mcp"]
         | ["api", .., "bash", "start_bash_command" | "execute_bash_command"] => Some(IDEMPOTENCY_KEY),
         ["run_in_session" | "execute"] => Some(HeaderName::from_static("x-request-id")),
@@ -136,7 +137,8 @@ mod tests {
             ("POST", "/api/conversations/1/actions", KEPT_BYTES + 1, false),
             ("POST", "/api/runtimes/1/migrate", 2, false),
             ("POST", "/r/1/run_in_session", 2, true),
-            ("POST", "/api/conversations/1/events", 2, false),
+            ("POST", "/api/conversations/1/events", 2, true),
+            ("POST", "/api/conversations/1/run", 2, false),
             ("DELETE", "/api/runtimes/1", 0, false),
         ] {
             let request = Request::builder().method(method).uri(path).body(Body::from(vec![0; bytes])).unwrap();

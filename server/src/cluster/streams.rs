@@ -53,7 +53,9 @@ pub fn events(front: Arc<Front>, mut parcel: Parcel, Answer { response, mut gone
             let (mut chunks, mut frames) = (Box::pin(chunks(body, gone)), Frames::default());
             while let Some(Ok(chunk)) = chunks.next().await {
                 let Some(whole) = frames.push(&chunk) else { continue };
-                parcel.head.headers.extend(last_id(&whole).map(|id| (LAST_EVENT_ID, id)));
+                if let Some(id) = last_id(&whole) {
+                    parcel.head.headers.insert(LAST_EVENT_ID, id);
+                }
                 yield Ok::<_, Infallible>(whole);
             }
             drop(chunks);

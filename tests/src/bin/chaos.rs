@@ -89,7 +89,7 @@ impl Servers {
         };
         replicas.settle().await?;
         match fault {
-            Fault::FreezeServer => replicas.freeze_holder()?,
+            Fault::FreezeServer => replicas.freeze_holder().await?,
             Fault::StopServer => ensure!(replicas.holder.terminate().await?.success(), "the holder did not end well"),
             Fault::KillStandby => return replicas.standby.restart().await,
             Fault::RestartDatabase => return replicas.postgres.stop().await.and(replicas.postgres.resume().await),

@@ -57,16 +57,19 @@ async fn a_standby_serves_everything_and_a_call_and_a_stream_outlive_the_holder(
     standby.with_key("wrong").get("/metrics").await?.problem(401, "unauthorized")?;
 
     let mut socket = socket(&conversation).await?;
-    let (mut follower, caller) = (conversation.follow(None).await?, waiting_caller(&conversation).await?);
+    let mut follower = conversation.follow(Some(0)).await?;
+    conversation.sh("true").await?;
+    follower.through("observation").await?;
+    let caller = waiting_caller(&conversation).await?;
     follower.through("action").await?;
     replicas.holder.kill().await?;
     in_time("the socket to close", socket.read_to_end(&mut Vec::new())).await??;
     standby.get("/ready").await?.ok()?;
-    assert_has!(conversation.state().await?, {"last_seq": 1});
+    assert_has!(conversation.state().await?, {"last_seq": 3});
     ends_well(&conversation, caller).await?;
     let stored: Vec<_> =
         follower.through("observation").await?.iter().filter_map(|event| event["seq"].as_u64()).collect();
-    assert_eq!(stored, [2]);
+    assert_eq!(stored, [4]);
     Ok(())
 }
 
@@ -75,7 +78,7 @@ async fn a_frozen_holder_strands_no_caller_and_wakes_as_a_harmless_standby() -> 
     let mut replicas = Replicas::start(TestServer::builder()).await?;
     let conversation = replicas.standby.conversation(json!({})).await?;
     let caller = waiting_caller(&conversation).await?;
-    replicas.freeze_holder()?;
+    replicas.freeze_holder().await?;
     // These reach the frozen process. The first has no key to make a repeat safe.
     let secrets = replicas.standby.post(&format!("{}/secrets", conversation.path), json!({"secrets": {}})).await?;
     secrets.problem(503, "replica_lost")?;

@@ -22,10 +22,11 @@ use crate::{
 };
 
 /// Besides those that a page may always read.
-const EXPOSED: [&str; 8] = [
+const EXPOSED: [&str; 9] = [
     "content-disposition",
     "idempotency-key",
     "lifeboat-role",
+    "lifeboat-size",
     "location",
     "mcp-session-id",
     "retry-after",
@@ -78,7 +79,7 @@ fn cors(browser: &Browser) -> CorsLayer {
 
 async fn pass(State(Edge(rules)): State<Edge>, mut request: Request, next: Next) -> Response {
     let (language, visit) = (Language::of(request.headers()), Visit::of(&request, &rules.browser));
-    let response = match (rules.foreign_socket(request.headers(), visit), visit, &rules.cors) {
+    let response = match (rules.foreign_page(&request, visit), visit, &rules.cors) {
         (Some(error), ..) => Problem::from(error).into_response(),
         (None, Some(visit), _) => {
             request.extensions_mut().insert(visit);
@@ -95,10 +96,12 @@ async fn pass(State(Edge(rules)): State<Edge>, mut request: Request, next: Next)
 }
 
 impl Rules {
-    /// Browsers apply no CORS to a WebSocket. A client that names no origin is no page.
-    fn foreign_socket(&self, request: &HeaderMap, visit: Option<Visit>) -> Option<Error> {
-        let origin = origin(request).filter(|_| request.contains_key(header::UPGRADE))?;
-        let admitted = is_own(origin, request)
+    /// Browsers apply no CORS to a WebSocket, and MCP demands the same check. A client that names no origin is no page.
+    fn foreign_page(&self, request: &Request, visit: Option<Visit>) -> Option<Error> {
+        let origin = origin(request.headers()).filter(|_| {
+            request.headers().contains_key(header::UPGRADE) || request.uri().path().ends_with("/mcp") && visit.is_none()
+        })?;
+        let admitted = is_own(origin, request.headers())
             || self.public_origin.as_deref() == Some(origin)
             || self.browser.allows(origin)
             || (origin == "null" && matches!(visit, Some(Visit::ByPath)));

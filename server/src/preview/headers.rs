@@ -11,6 +11,9 @@ use crate::{http::edge, keys::Keys};
 const HOP: &[&str] = &["connection", "expect", "keep-alive", "proxy-", "te", "trailer", "transfer-encoding", "upgrade"];
 /// Replicas, and proxies such as nginx, take these as orders from Lifeboat itself.
 const ORDERS: &[&str] = &["lifeboat-", "x-accel-redirect", "x-lighttpd-send-file", "x-sendfile"];
+/// What a proxy before Lifeboat says of the visitor, often with their token. Its host would also contradict ours.
+const FROM_A_PROXY: &[&str] =
+    &["cf-access-", "forwarded", "x-amzn-oidc-", "x-auth-request-", "x-forwarded-", "x-goog-iap-", "x-ms-token-"];
 /// On the server's own host these would outlast the page, or reach beyond it.
 const HOST_WIDE: &[&str] = &[
     "alt-svc",
@@ -66,7 +69,9 @@ pub fn for_app(request: &HeaderMap, visitor: &Admitted, keys: &Keys) -> HeaderMa
             "origin" if (text == "null" && visitor.prefix.is_some()) || edge::is_own(&text, request) => {
                 format!("http://{host}").try_into().ok()
             }
-            // Those of the server's host are other people's.
+            _ if is_among(name, FROM_A_PROXY) => None,
+            // A browser adds these by itself, and those of the server's host are other people's.
+            "authorization" if visitor.prefix.is_some() && !text.starts_with("Bearer ") => None,
             "cookie" if visitor.prefix.is_some() => None,
             "cookie" => {
                 let others = text.split(';').map(str::trim).filter(|pair| !pair.starts_with(TICKET));
@@ -75,7 +80,9 @@ pub fn for_app(request: &HeaderMap, visitor: &Admitted, keys: &Keys) -> HeaderMa
             _ => (!is_key && !text.contains(&visitor.ticket)).then(|| value.clone()),
         }
     });
-    headers.extend(HeaderValue::try_from(host).ok().map(|host| (header::HOST, host)));
+    if let Ok(host) = HeaderValue::try_from(host) {
+        headers.insert(header::HOST, host);
+    }
     headers
 }
 

@@ -15,6 +15,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         """Describes the request, and answers with each query parameter as a header."""
+        if len(self.headers.get_all("host", [])) != 1:
+            return self.send_error(400)
         if self.headers["upgrade"]:
             return self.shout_frames()
         if self.path == "/mute":

@@ -76,6 +76,7 @@ async fn on_the_servers_host_an_app_gets_no_credential_and_no_origin() -> Result
     let request = app.request(Method::GET, "page").bearer_auth(&server.key).query(&[("session_api_key", &server.key)]);
     let request = request.header("x-session-api-key", text(&sandbox.runtime().await?, "key"));
     let request = request.header("referer", &app.url).header("cookie", "sso=1").header("origin", "null");
+    let request = request.header("authorization", "Basic sso").header("x-forwarded-access-token", "sso");
     let seen = request.header("x-api-key", "the app's own").reply().await?;
     let (host, origin) = (format!("localhost:{port}"), format!("http://localhost:{port}"));
     assert_has!(seen.ok()?, {"target": "/page", "headers": {"host": host, "origin": origin, "x-api-key": "the app's own"}});

@@ -19,7 +19,7 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use futures::{StreamExt, stream};
-use lifeboat_protocol::{ActionId, Code, Result, limits::JSON_BODY_BYTES};
+use lifeboat_protocol::{ActionId, Code, limits::JSON_BODY_BYTES};
 use rmcp::transport::streamable_http_server::{
     StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
 };
@@ -69,16 +69,7 @@ impl Bookmark {
     }
 }
 
-fn check_origin(caller: &Caller) -> Result<()> {
-    let origin = |url: &str| reqwest::Url::parse(url).ok().map(|url| url.origin());
-    match caller.header("origin") {
-        Some(sent) if origin(sent) != origin(&caller.base_url()) => Err(Code::Forbidden.because("foreign origin")),
-        _ => Ok(()),
-    }
-}
-
 async fn post(calls: Calls, caller: Caller, head: Parts, Json(message): Json<Value>) -> Reply<Response> {
-    check_origin(&caller)?;
     let (app, method, request) = (caller.app.clone(), message["method"].as_str(), &message["id"]);
     app.check_accepting()?;
     caller.addressed.map(|id| caller.runtime(id)).transpose()?;
@@ -109,6 +100,10 @@ async fn post(calls: Calls, caller: Caller, head: Parts, Json(message): Json<Val
     {
         response.headers_mut().insert(SESSION, session);
     }
+    if !resumable && app.halted.is_cancelled() {
+        // As a status, and not a tool's error, so that a standby sends the call again.
+        return Err(Code::ShuttingDown.because("the server is stopping; a tool call may still take effect").into());
+    }
     if !resumable || response.status() != StatusCode::OK {
         return Ok(response);
     }
@@ -118,7 +113,6 @@ async fn post(calls: Calls, caller: Caller, head: Parts, Json(message): Json<Val
 }
 
 async fn resume(caller: Caller) -> Reply<Response> {
-    check_origin(&caller)?;
     let Some(id) = caller.header("last-event-id").map(str::to_owned) else {
         return Err(Code::MethodNotAllowed.because("this MCP server sends nothing unasked; POST a message").into());
     };

@@ -3,8 +3,12 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use lifeboat_protocol::{ConversationId, RuntimeId, state::ExecutionStatus};
+use lifeboat_protocol::{
+    ConversationId, RuntimeId,
+    state::ExecutionStatus::{self, Error, Running, Stuck, WaitingForConfirmation},
+};
 use lifeboat_provider::Wait;
+use lifeboat_store::ConversationQuery;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -17,6 +21,8 @@ use crate::{
     http::{Caller, Json, Query, Reply},
 };
 
+const PRESSING: [ExecutionStatus; 4] = [WaitingForConfirmation, Running, Error, Stuck];
+
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct OverviewQuery {
@@ -27,13 +33,13 @@ pub struct OverviewQuery {
 
 #[derive(Default, Serialize, ToSchema)]
 pub struct Overview {
-    total: usize,
-    running: usize,
+    total: u64,
+    running: u64,
     /// Those that wait for confirmation, are stuck or have an error.
-    needing_attention: usize,
+    needing_attention: u64,
     /// Runs that wait for their model provider.
-    provider_waits: usize,
-    /// Those that wait for confirmation, then the running, the stuck or failed, and the rest; each newest first.
+    provider_waits: u64,
+    /// Those that wait for confirmation, then the running, the failed, the stuck, and the rest; each newest first.
     items: Vec<ConversationSummary>,
 }
 
@@ -57,7 +63,7 @@ struct ConversationSummary {
 
 impl From<Snapshot> for ConversationSummary {
     fn from(Snapshot { state, last_seq, updated_at, setup, .. }: Snapshot) -> Self {
-        let running = state.agent.as_ref().filter(|_| state.execution_status == ExecutionStatus::Running);
+        let running = state.agent.as_ref().filter(|_| state.execution_status == Running);
         Self {
             id: state.id,
             runtime_id: state.runtime_id,
@@ -72,23 +78,6 @@ impl From<Snapshot> for ConversationSummary {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Urgency {
-    Asking,
-    Running,
-    Halted,
-    Resting,
-}
-
-fn urgency(status: ExecutionStatus) -> Urgency {
-    match status {
-        ExecutionStatus::WaitingForConfirmation => Urgency::Asking,
-        ExecutionStatus::Running => Urgency::Running,
-        ExecutionStatus::Error | ExecutionStatus::Stuck => Urgency::Halted,
-        ExecutionStatus::Idle | ExecutionStatus::Paused | ExecutionStatus::Finished => Urgency::Resting,
-    }
-}
-
 /// Count conversations, and list the most pressing
 ///
 /// `label` selects the conversations of the runtimes that have it.
@@ -100,26 +89,30 @@ pub async fn read_overview(
     Query(query): Query<OverviewQuery>,
 ) -> Reply<Json<Overview>> {
     caller.require_server_key()?;
-    let (app, limit) = (&caller.app, check_limit(query.limit.unwrap_or(DEFAULT_LIMIT))? as usize);
-    let labelled: Option<HashSet<RuntimeId>> = filter.label.is_some().then(|| {
-        app.runtimes.list().iter().filter(|runtime| filter.matches(runtime)).map(|runtime| runtime.id()).collect()
-    });
-    let mut census = app.store.census().await?;
-    census.retain(|(_, runtime, _)| {
-        query.runtime_id.is_none_or(|id| id == *runtime) && labelled.as_ref().is_none_or(|ids| ids.contains(runtime))
-    });
-    census.sort_by_key(|(.., status)| urgency(*status));
-    let mut overview = Overview { total: census.len(), ..Overview::default() };
-    for (id, _, status) in census {
-        let (urgency, listed) = (urgency(status), overview.items.len() < limit);
-        overview.running += usize::from(urgency == Urgency::Running);
-        overview.needing_attention += usize::from(matches!(urgency, Urgency::Asking | Urgency::Halted));
-        if (listed || urgency == Urgency::Running)
-            && let Some(conversation) = app.conversations.find(id).await?
-        {
-            let summary = ConversationSummary::from(conversation.snapshot());
-            overview.provider_waits += usize::from(summary.provider_wait.is_some());
-            overview.items.extend(listed.then_some(summary));
+    let (app, limit) = (&caller.app, check_limit(query.limit.unwrap_or(DEFAULT_LIMIT))?);
+    let labelled = || app.runtimes.list().into_iter().filter(|runtime| filter.matches(runtime));
+    let runtimes = filter.label.is_some().then(|| labelled().map(|runtime| runtime.id()).collect());
+    let all = ConversationQuery { runtime: query.runtime_id, runtimes, newest_first: true, ..Default::default() };
+    let (mut overview, mut listed) = (Overview::default(), HashSet::new());
+    for status in PRESSING.map(Some).into_iter().chain([None]) {
+        // Only a running one's state says whether it waits, so all of those are loaded.
+        let is_running = status == Some(Running);
+        let query = ConversationQuery { status, limit: (!is_running).then_some(limit), ..all.clone() };
+        let count = app.store.count_conversations(&query).await?;
+        match status {
+            None => overview.total = count,
+            Some(Running) => overview.running = count,
+            Some(_) => overview.needing_attention += count,
+        }
+        for id in app.store.conversations(&query).await? {
+            let is_listed = listed.len() < limit as usize && listed.insert(id);
+            if (is_listed || is_running)
+                && let Some(conversation) = app.conversations.find(id).await?
+            {
+                let summary = ConversationSummary::from(conversation.snapshot());
+                overview.provider_waits += u64::from(is_running && summary.provider_wait.is_some());
+                overview.items.extend(is_listed.then_some(summary));
+            }
         }
     }
     Ok(Json(overview))

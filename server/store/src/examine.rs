@@ -33,13 +33,10 @@ pub async fn examine_sqlite(directory: &Path) -> Result<String> {
 
 pub async fn examine_postgres(url: DatabaseUrl) -> Result<String> {
     let pool = Pool::new(url, Default::default());
-    let sql = "SELECT current_setting('server_version'), current_setting('transaction_read_only') = 'on', \
+    let sql = "SELECT current_setting('server_version'), \
                has_schema_privilege(current_schema(), 'CREATE') IS TRUE, to_regclass('_sqlx_migrations') IS NOT NULL";
-    let facts = pool.rows::<(String, bool, bool, bool)>(sql, &[]).await?.pop();
-    let (version, read_only, may_create, has_store) = facts.ok_or_else(|| pool.failed("it gave no answer"))?;
-    if read_only {
-        return Err(pool.failed("it is read-only, as a standby is"));
-    }
+    let facts = pool.rows::<(String, bool, bool)>(sql, &[]).await?.pop();
+    let (version, may_create, has_store) = facts.ok_or_else(|| pool.failed("it gave no answer"))?;
     if !may_create {
         return Err(pool.failed("the user may not create tables in its schema"));
     }

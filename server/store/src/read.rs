@@ -27,9 +27,11 @@ pub struct StoredAction {
 }
 
 /// Conversations in the order of their creation.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct ConversationQuery {
     pub runtime: Option<RuntimeId>,
+    /// Only those of any of these.
+    pub runtimes: Option<Vec<RuntimeId>>,
     pub status: Option<ExecutionStatus>,
     /// Only those with no event since this time.
     pub quiet_since: Option<Timestamp>,
@@ -54,6 +56,10 @@ impl ConversationQuery {
         if let Some(runtime) = &self.runtime {
             sql += " AND runtime_id = ?";
             values.push((&runtime.0).into());
+        }
+        if let Some(runtimes) = &self.runtimes {
+            sql += &format!(" AND runtime_id IN (NULL{})", ", ?".repeat(runtimes.len()));
+            values.extend(runtimes.iter().map(|runtime| Value::from(&runtime.0)));
         }
         if let Some(status) = self.status {
             sql += " AND status = ?";
@@ -119,16 +125,6 @@ impl Store {
         sql += &format!(" ORDER BY {} {way}, id {way} LIMIT ?", query.sort_key());
         values.push(query.limit.map_or(i64::MAX, i64::from).into());
         self.column(&sql, &values).await?.iter().map(|id| uuid(id).map(ConversationId)).collect()
-    }
-
-    /// Where every conversation runs and how it stands, newest first. No state or event is decoded.
-    pub async fn census(&self) -> Result<Vec<(ConversationId, RuntimeId, ExecutionStatus)>> {
-        let sql = "SELECT id, runtime_id, status FROM conversations ORDER BY created_at DESC, id DESC";
-        let read = |(id, runtime, status): (Vec<u8>, Vec<u8>, Vec<u8>)| {
-            let status = serde_json::from_value(String::from_utf8_lossy(&status).into()).map_err(failed)?;
-            Ok((uuid(&id)?.into(), uuid(&runtime)?.into(), status))
-        };
-        self.rows(sql, &[]).await?.into_iter().map(read).collect()
     }
 
     pub async fn count_conversations(&self, query: &ConversationQuery) -> Result<u64> {

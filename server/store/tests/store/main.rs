@@ -68,6 +68,7 @@ async fn a_page_of_events_ends_at_its_limit_or_its_size(store: &Store) -> Result
 async fn conversations_are_found_by_every_filter(store: &Store) -> Result<()> {
     store.commit(vec![conversation(), event(1, "a")]).await?;
     let matching = || ConversationQuery {
+        runtimes: Some(vec![Uuid::max().into(), Uuid::nil().into()]),
         runtime: Some(Uuid::nil().into()),
         status: Some(ExecutionStatus::Idle),
         quiet_since: Some(Timestamp::MAX),
@@ -84,6 +85,7 @@ async fn conversations_are_found_by_every_filter(store: &Store) -> Result<()> {
     for query in [
         ConversationQuery { from: Some(Uuid::max().into()), ..matching() },
         ConversationQuery { runtime: Some(Uuid::max().into()), ..matching() },
+        ConversationQuery { runtimes: Some(Vec::new()), ..matching() },
         ConversationQuery { status: Some(ExecutionStatus::Running), ..matching() },
         ConversationQuery { quiet_since: Some(Timestamp::UNIX_EPOCH), ..matching() },
         ConversationQuery { after: Some((Timestamp::MAX, TALK)), ..matching() },

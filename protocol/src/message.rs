@@ -231,8 +231,7 @@ pub struct Attendance {
     /// The `next` of an earlier answer. Without it, the answer draws the screen as it stands.
     pub from: Option<u64>,
     pub keys: Vec<u8>,
-    /// Columns and rows.
-    pub size: Option<(u16, u16)>,
+    pub size: Option<WindowSize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ import subprocess
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 URL, KEY = os.environ["LIFEBOAT_URL"], os.environ["LIFEBOAT_API_KEY"]
 # Where the server reaches what a test has started.
@@ -51,3 +52,20 @@ def killed_during(runtime_id, path, call):
         until_exists(runtime_id, path)
         kill(runtime_id)
         return answer.result(120)
+
+
+def _is_up():
+    try:
+        return bool(native("GET", "/health"))
+    except OSError:
+        return False
+
+
+def restart_server():
+    """For a suite that is run with `Pytest::run_with_outages`."""
+    switch, deadline = Path(os.environ["LIFEBOAT_TEST_SWITCH"]), time.monotonic() + 120
+    for change, up in [(switch.touch, False), (switch.unlink, True)]:
+        change()
+        while _is_up() != up:
+            assert time.monotonic() < deadline, "the server was not restarted"
+            time.sleep(0.02)

@@ -1,12 +1,14 @@
 //! Runs a suite that drives a real Python client, in a virtual environment of its own.
 
-use std::{ffi::OsStr, path::PathBuf};
+use std::{ffi::OsStr, path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::{Api, output, repository};
+use crate::{Api, TestServer, binary, output, repository};
+
+const SWITCH_POLL: Duration = Duration::from_millis(50);
 
 /// The virtual environment for a requirements file of the checkout, made at first use.
 pub async fn venv(requirements: &str) -> Result<PathBuf> {
@@ -29,8 +31,8 @@ pub fn python_command(venv: &std::path::Path, program: &str, home: &std::path::P
 
 /// `Pytest::new("swerex", &server).await?.run().await` runs `tests/clients/swerex/`.
 ///
-/// The suite finds the server in `LIFEBOAT_URL` and `LIFEBOAT_API_KEY`, and can import from `tests/clients/` and
-/// `clients/python/`.
+/// The suite finds the server in `LIFEBOAT_URL` and `LIFEBOAT_API_KEY` and the program in `LIFEBOAT_BINARY`, and can
+/// import from `tests/clients/` and `clients/python/`.
 pub struct Pytest {
     command: Command,
     _home: TempDir,
@@ -42,7 +44,7 @@ impl Pytest {
         let mut command = python_command(&venv(&format!("{suite}/requirements.txt")).await?, "python", home.path())?;
         command.args(["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider"]).arg(repository(suite));
         command.env("PYTHONPATH", std::env::join_paths(["tests/clients", "clients/python"].map(repository))?);
-        command.env("LIFEBOAT_URL", &server.url).env("LIFEBOAT_API_KEY", &server.key);
+        command.env("LIFEBOAT_URL", &server.url).env("LIFEBOAT_API_KEY", &server.key).env("LIFEBOAT_BINARY", binary());
         Ok(Self { command, _home: home })
     }
 
@@ -62,5 +64,27 @@ impl Pytest {
         let report = output(&mut self.command).await?;
         ensure!(!report.lines().any(|line| line.starts_with("SKIPPED")), "a test was skipped:\n{report}");
         Ok(())
+    }
+
+    /// The same, with the server kept dead for as long as the suite lets the file `LIFEBOAT_TEST_SWITCH` exist.
+    pub async fn run_with_outages(self, server: &mut TestServer) -> Result<()> {
+        let switch = server.directory().join("server-is-down");
+        let until_exists = async |wanted| {
+            while switch.exists() != wanted {
+                tokio::time::sleep(SWITCH_POLL).await;
+            }
+        };
+        let outages = async {
+            loop {
+                until_exists(true).await;
+                server.kill().await?;
+                until_exists(false).await;
+                server.restart().await?;
+            }
+        };
+        tokio::select! {
+            passed = self.env("LIFEBOAT_TEST_SWITCH", &switch).run() => passed,
+            failed = outages => failed,
+        }
     }
 }

@@ -11,6 +11,7 @@ mod cases;
 mod console;
 mod dialects;
 mod docker;
+mod doctor;
 mod examples;
 mod first_run;
 mod fixtures;

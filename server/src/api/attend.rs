@@ -3,22 +3,22 @@
 
 use std::time::Duration;
 
-use axum::{
-    extract::ws::{Message, WebSocket, WebSocketUpgrade, rejection::WebSocketUpgradeRejection},
-    response::Response,
-};
-use lifeboat_protocol::{ActionId, Code, RuntimeId, message::Attendance};
+use axum::{extract::ws::Message, response::Response};
+use futures::{Stream, StreamExt};
+use lifeboat_protocol::{ActionId, Code, Result, RuntimeId, message::Attendance};
 use lifeboat_runtime::Runtime;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use crate::http::{Caller, Path, Query, Reply};
+use super::terminal::new_size;
+use crate::http::{
+    Caller, Path, Query, Reply,
+    socket::{self, Upgrade},
+};
 
 /// The guest is asked this soon after any activity, and then half as often each time.
 const QUICKEST: Duration = Duration::from_millis(5);
 const SLOWEST: Duration = Duration::from_millis(100);
-/// A long paste.
-const FRAME_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -26,12 +26,6 @@ pub struct Start {
     /// Begin with all that the command has drawn, and not with its screen as it stands.
     #[serde(default)]
     replay: bool,
-}
-
-#[derive(Deserialize)]
-struct Resize {
-    cols: u16,
-    rows: u16,
 }
 
 /// Attend a watched command
@@ -45,46 +39,51 @@ pub async fn attend_watched_command(
     caller: Caller,
     Path((id, run)): Path<(RuntimeId, ActionId)>,
     Query(start): Query<Start>,
-    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+    upgrade: Reply<Upgrade>,
 ) -> Reply<Response> {
     let runtime = caller.runtime(id)?;
     caller.app.check_accepting()?;
-    let upgrade = upgrade.map_err(|rejection| Code::InvalidRequest.because(rejection.body_text()))?;
-    Ok(upgrade.max_message_size(FRAME_BYTES).on_upgrade(async move |socket| {
-        caller.app.draining.run_until_cancelled(relay(socket, runtime, run, start.replay.then_some(0))).await;
+    Ok(upgrade?.0.on_upgrade(async move |mut client| {
+        let ((mut screen, keyboard), unfinished) = ((&mut client).split(), caller.app.work.token());
+        let drawings = drawings(runtime, run, start.replay.then_some(0), keyboard);
+        let error = socket::while_serving(&caller.app, socket::relay(drawings, &mut screen)).await.err();
+        drop(screen);
+        let last_words = error.is_none().then(|| Message::text(r#"{"type":"ended"}"#));
+        socket::close(client, last_words, error.map(|error| error.code), unfinished).await;
     }))
 }
 
-async fn relay(mut socket: WebSocket, runtime: Runtime, run: ActionId, mut from: Option<u64>) -> Option<()> {
+/// Types what `keyboard` sends, and gives what the command draws until it ends.
+fn drawings(
+    runtime: Runtime,
+    run: ActionId,
+    mut from: Option<u64>,
+    mut keyboard: impl Stream<Item = Result<Message, axum::Error>> + Unpin,
+) -> impl Stream<Item = Result<Message>> {
     let (mut pause, mut size) = (QUICKEST, None);
-    loop {
-        let mut keys = Vec::new();
-        match tokio::time::timeout(pause, socket.recv()).await {
-            Ok(message) => match message?.ok()? {
-                Message::Binary(typed) => keys = typed.into(),
-                Message::Text(text) => {
-                    size = serde_json::from_str(&text).ok().map(|Resize { cols, rows }| (cols, rows))
-                }
-                Message::Ping(_) | Message::Pong(_) | Message::Close(_) => {}
-            },
-            Err(_) => pause = (pause * 2).min(SLOWEST),
-        }
-        if !keys.is_empty() {
-            pause = QUICKEST;
-        }
-        let drawn = match runtime.attend(run, Attendance { from, keys, size }).await {
-            Ok(Some(drawn)) => drawn,
-            Err(error) if error.code != Code::NotFound => continue,
-            Ok(None) | Err(_) => break,
-        };
-        from = Some(drawn.next);
-        if !drawn.bytes.is_empty() {
-            pause = QUICKEST;
-            socket.send(Message::Binary(drawn.bytes.into())).await.ok()?;
-        }
-        if drawn.ended {
-            break;
+    async_stream::try_stream! {
+        loop {
+            let mut keys = Vec::new();
+            match tokio::time::timeout(pause, keyboard.next()).await {
+                Ok(Some(Ok(Message::Binary(typed)))) => (keys, pause) = (typed.into(), QUICKEST),
+                Ok(Some(Ok(Message::Text(text)))) => size = Some(new_size(&text)?),
+                Ok(Some(Ok(_))) => {}
+                Ok(_) => Err(Code::Cancelled.because("the client has left"))?,
+                Err(_) => pause = (pause * 2).min(SLOWEST),
+            }
+            let drawn = match runtime.attend(run, Attendance { from, keys, size }).await {
+                Ok(Some(drawn)) => drawn,
+                Err(error) if error.code != Code::NotFound => continue,
+                Ok(None) | Err(_) => break,
+            };
+            from = Some(drawn.next);
+            if !drawn.bytes.is_empty() {
+                pause = QUICKEST;
+                yield Message::Binary(drawn.bytes.into());
+            }
+            if drawn.ended {
+                break;
+            }
         }
     }
-    socket.send(Message::text(r#"{"type":"ended"}"#)).await.ok()
 }

@@ -49,6 +49,14 @@ fn window(cols: u16, rows: u16) -> Result<WindowSize> {
     }
 }
 
+/// What a client's text frame asks for.
+pub fn new_size(frame: &str) -> Result<WindowSize> {
+    let Control::Resize { cols, rows } = serde_json::from_str(frame).map_err(|error| {
+        Code::InvalidRequest.because(format!("a text frame must be a resize, and input binary: {error}"))
+    })?;
+    window(cols, rows)
+}
+
 /// Open a terminal (WebSocket)
 ///
 /// Binary frames are the terminal's bytes, both ways. The client may send the text
@@ -108,12 +116,7 @@ async fn take_input(
         match frame {
             // If the pipe has ended, its reader says why.
             Message::Binary(typed) => _ = shell.send(&typed).await,
-            Message::Text(text) => {
-                let Control::Resize { cols, rows } = serde_json::from_str(&text).map_err(|error| {
-                    Code::InvalidRequest.because(format!("a text frame must be a resize, and input binary: {error}"))
-                })?;
-                shell.resize(window(cols, rows)?);
-            }
+            Message::Text(text) => shell.resize(new_size(&text)?),
             Message::Ping(_) | Message::Pong(_) | Message::Close(_) => {}
         }
     }

@@ -4,6 +4,7 @@ use anyhow::{Context, ensure};
 use lifeboat_protocol::{Code, event::EventBody, state::ExecutionStatus};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use super::{
     client::{Client, Item, Kind, Log, Target, briefly, is_refusal},
@@ -25,8 +26,8 @@ pub struct Agent {
     /// Go on with this conversation, which is stuck, has failed, is paused or is still running
     #[arg(long, value_name = "ID", conflicts_with_all = ["sandbox", "max_iterations", "budget"])]
     resume: Option<String>,
-    /// Such as anthropic/claude-sonnet-4-5. Its key is LLM_API_KEY. With --resume it replaces the conversation's
-    #[arg(long, env = "LLM_MODEL")]
+    /// Such as anthropic/claude-sonnet-4-5. Its key is LLM_API_KEY. [default: LLM_MODEL]
+    #[arg(long)]
     model: Option<String>,
     /// The provider's address, if it is not the usual one
     #[arg(long, value_name = "URL", env = "LLM_BASE_URL", hide_env_values = true)]
@@ -46,7 +47,17 @@ pub struct Agent {
 
 impl Agent {
     pub async fn run(self, client: &Client, signals: &mut Signals) -> anyhow::Result<u8> {
-        let (conversation, after) = signals.race(self.begin(client)).await?;
+        let new_id = Uuid::new_v4();
+        let (conversation, after) = match signals.race(self.begin(client, new_id)).await {
+            Err(error) if error.is::<Signalled>() && self.resume.is_none() => {
+                // The server goes on creating it.
+                tell(&format!(
+                    "if the conversation {new_id} appears in `lifeboat ls`, it is yours to resume or remove"
+                ));
+                return Err(error);
+            }
+            begun => begun?,
+        };
         let (id, path) = (conversation.id(), conversation.path());
         tell(&format!("conversation {id}"));
         let ended = signals.race(follow(client, &conversation, after)).await;
@@ -60,7 +71,7 @@ impl Agent {
     }
 
     /// Also gives the last event that is not this run's.
-    async fn begin(&self, client: &Client) -> anyhow::Result<(Target, u64)> {
+    async fn begin(&self, client: &Client, new_id: Uuid) -> anyhow::Result<(Target, u64)> {
         let is_new = self.runtime != Spec::default();
         let has_place = self.resume.is_some() || self.sandbox.is_some();
         ensure!(!(is_new && has_place), "a new runtime's flags cannot be given with --resume or --in");
@@ -79,7 +90,7 @@ impl Agent {
         }
         let llm = self.llm().context("name a model with --model or LLM_MODEL, and put its key in LLM_API_KEY")?;
         let agent = json!({"llm": llm, "tools": TOOLS.map(|name| json!({"name": name}))});
-        let mut request = json!({"agent": agent, "initial_message": message, "max_budget_per_run": self.budget});
+        let mut request = json!({"conversation_id": new_id, "agent": agent, "initial_message": message, "max_budget_per_run": self.budget});
         if let Some(most) = self.max_iterations {
             request["max_iterations"] = most.into();
         }
@@ -95,7 +106,7 @@ impl Agent {
     async fn resume(&self, client: &Client, conversation: &Target, message: Option<Value>) -> anyhow::Result<()> {
         let (path, status) = (conversation.path(), status_of(&conversation.object)?);
         ensure!(!conversation.object["agent"].is_null(), "the conversation {} has no agent", conversation.id());
-        if let Some(llm) = self.llm() {
+        if let Some(llm) = self.llm().filter(|_| self.model.is_some() || status == ExecutionStatus::Error) {
             client.post(&format!("{path}/switch_llm"), &json!({"llm": llm})).await?;
         }
         let resumed = match message {
@@ -109,7 +120,9 @@ impl Agent {
 
     fn llm(&self) -> Option<Value> {
         let given = |value: Option<String>| value.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
-        let (model, key) = (given(self.model.clone())?, given(std::env::var("LLM_API_KEY").ok()));
+        let [usual_model, key] = ["LLM_MODEL", "LLM_API_KEY"].map(|name| given(std::env::var(name).ok()));
+        // A variable that happens to be set must not cost a conversation its key.
+        let model = given(self.model.clone()).or(usual_model.filter(|_| self.resume.is_none() || key.is_some()))?;
         Some(json!({"model": model, "api_key": key, "base_url": given(self.base_url.clone())}))
     }
 }

@@ -8,10 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use tempfile::NamedTempFile;
 
-use super::terminal;
+use super::{dockerignore::Rules, terminal};
 
 /// Where a Dockerfile from outside the context is put.
 const OUTSIDE_DOCKERFILE: &str = ".lifeboat.Dockerfile";
@@ -38,7 +37,7 @@ async fn packed<T: Send + 'static>(
 }
 
 pub async fn pack(folder: PathBuf) -> anyhow::Result<NamedTempFile> {
-    Ok(packed(move |archive| add_folder(archive, &folder, &Gitignore::empty(), Path::new(""))).await?.0)
+    Ok(packed(move |archive| add_folder(archive, &folder, &Rules::default(), Path::new(""))).await?.0)
 }
 
 /// Also gives the Dockerfile's name in the archive.
@@ -48,39 +47,25 @@ pub async fn pack_context(folder: PathBuf, recipe: PathBuf) -> anyhow::Result<(N
     let name = recipe.strip_prefix(&folder).ok().and_then(Path::to_str).unwrap_or(OUTSIDE_DOCKERFILE).to_owned();
     packed(move |archive| {
         archive.append_path_with_name(&recipe, &name).with_context(|| format!("cannot read {}", recipe.display()))?;
-        add_folder(archive, &folder, &ignore_rules(&folder)?, Path::new(&name))?;
+        add_folder(archive, &folder, &Rules::of(&folder)?, Path::new(&name))?;
         Ok(name)
     })
     .await
 }
 
-/// Docker's patterns all start at the context's root, and a trailing slash means nothing.
-fn ignore_rules(folder: &Path) -> anyhow::Result<Gitignore> {
-    let (file, mut rules) = (folder.join(".dockerignore"), GitignoreBuilder::new("."));
-    let text =
-        if file.exists() { std::fs::read_to_string(file).context("cannot read .dockerignore")? } else { String::new() };
-    let lines = text.trim_start_matches('\u{feff}').lines().filter(|line| !line.starts_with('#')).map(str::trim);
-    for line in lines.filter(|line| !line.is_empty()) {
-        let (exception, pattern) = line.strip_prefix('!').map_or(("", line), |pattern| ("!", pattern.trim()));
-        let parts: Vec<_> = pattern.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-        rules.add_line(None, &format!("{exception}/{}", parts.join("/"))).context(".dockerignore")?;
-    }
-    rules.build().context(".dockerignore")
-}
-
 /// Sockets, FIFOs and devices are left out.
-fn add_folder(archive: &mut Builder, root: &Path, rules: &Gitignore, added: &Path) -> anyhow::Result<()> {
+fn add_folder(archive: &mut Builder, root: &Path, rules: &Rules, added: &Path) -> anyhow::Result<()> {
     let mut pending = vec![PathBuf::new()];
     while let Some(folder) = pending.pop() {
         let unreadable = |name: &Path| format!("cannot read {}", root.join(name).display());
         for entry in std::fs::read_dir(root.join(&folder)).with_context(|| unreadable(&folder))? {
             let entry = entry.with_context(|| unreadable(&folder))?;
             let (name, kind) = (folder.join(entry.file_name()), entry.file_type()?);
-            let wanted = !rules.matched_path_or_any_parents(&name, kind.is_dir()).is_ignore();
+            let wanted = rules.keeps(&name);
             if wanted && name != added && (kind.is_file() || kind.is_dir() || kind.is_symlink()) {
                 archive.append_path_with_name(entry.path(), &name).with_context(|| unreadable(&name))?;
             }
-            if kind.is_dir() && (wanted || rules.num_whitelists() > 0) {
+            if kind.is_dir() && (wanted || rules.may_keep_inside(&name)) {
                 pending.push(name);
             }
         }

@@ -1,6 +1,7 @@
 //! `lifeboat cp`. Where a copy lands is settled once, so that a transfer which starts over lands in the same place.
 
 use std::{
+    cell::Cell,
     fs::{File, Permissions},
     io::{Seek, Write},
     os::unix::fs::PermissionsExt,
@@ -8,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use futures::TryStreamExt;
+use futures::StreamExt;
 use lifeboat_protocol::Code;
 use reqwest::{Body, Method, RequestBuilder};
 use serde_json::json;
@@ -21,6 +22,8 @@ use super::{
 };
 
 const CHUNK_BYTES: usize = 256 * 1024;
+/// A download that breaks this often is not meeting chance failures.
+const BREAKS: u32 = 3;
 
 #[derive(clap::Args)]
 pub struct Transfer {
@@ -95,7 +98,9 @@ impl Sandbox<'_> {
     {
         for _ in 0..3 {
             match self.client.persist(&attempt).await {
-                Err(error) if is_refusal(&error, Code::CutOff) => terminal::tell(&format!("{error}; starting over")),
+                Err(error) if is_refusal(&error, Code::RuntimeDisconnected) => {
+                    terminal::tell(&format!("{error}; starting over"))
+                }
                 done => return done,
             }
         }
@@ -147,6 +152,7 @@ impl Sandbox<'_> {
     }
 
     async fn fetch(&self, route: &str, path: &str, into: &File) -> anyhow::Result<u64> {
+        let breaks = &Cell::new(0);
         self.persist(|| async move {
             let mut file = into;
             file.rewind().and_then(|()| file.set_len(0))?;
@@ -154,7 +160,10 @@ impl Sandbox<'_> {
             let size = response.headers().get("lifeboat-size").and_then(|size| size.to_str().ok()?.parse().ok());
             let mut chunks =
                 std::pin::pin!(terminal::counted(terminal::bytes_bar(path, size), response.bytes_stream()));
-            while let Some(chunk) = chunks.try_next().await? {
+            while let Some(chunk) = chunks.next().await {
+                breaks.set(breaks.get() + u32::from(chunk.is_err()));
+                ensure!(breaks.get() < BREAKS, "the download of {path} keeps breaking off; it may be changing");
+                let chunk = chunk?;
                 file.write_all(&chunk).context("cannot write the download")?;
             }
             Ok(file.stream_position()?)

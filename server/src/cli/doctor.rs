@@ -65,10 +65,10 @@ impl Doctor {
         };
         report.add("settings", Ok("every value makes sense".to_owned()), SETTINGS)?;
         let checks = async {
-            report.add("key", key(&config), KEY)?;
+            let has_key = report.add("key", key(&config), KEY)?;
             report.add("port", port(&config).await, PORT)?;
             report.add("store", store(&config).await, if config.database_url.is_some() { POSTGRES } else { SQLITE })?;
-            report.add("engine", engine(&config).await, engine_remedy(config.engine))
+            Ok(report.add("engine", engine(&config).await, engine_remedy(config.engine))? && has_key)
         };
         if signals.race(checks).await? {
             match image(config, &mut signals).await {

@@ -17,7 +17,7 @@ use super::{
 
 #[derive(clap::Args)]
 pub struct Logs {
-    /// A conversation, or a runtime for what this command line did in it [default: the default runtime]
+    /// A conversation, or a runtime for its latest active one [default: the latest active of all]
     id: Option<String>,
     /// Go on printing events as they come
     #[arg(long, short)]
@@ -29,7 +29,7 @@ pub struct Logs {
 
 impl Logs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        let conversation = client.conversation(client.sandbox(self.id.as_deref()).await?).await?;
+        let conversation = client.existing_conversation(self.id.as_deref()).await?;
         if self.follow {
             let mut log = Log::follow(client, conversation.id(), self.after).await?;
             loop {

@@ -1,4 +1,4 @@
-//! `lifeboat exec`: one process, with its two streams apart and unchanged.
+//! `lifeboat exec`: one process, with its two streams apart.
 
 use std::collections::BTreeMap;
 
@@ -69,6 +69,9 @@ impl Exec {
                 terminal::write_raw(stdout.as_bytes())
             }?;
             terminal::print_aside(observation.stderr.as_deref().unwrap_or_default());
+            if stdout.contains(char::REPLACEMENT_CHARACTER) && !terminal::stdout_is_terminal() {
+                terminal::tell("bytes that are not UTF-8 were replaced; fetch binary output with `lifeboat cp`");
+            }
             remark_on(&observation);
         }
         Ok(exit_code(&observation).unwrap_or(NOT_FINISHED))

@@ -5,6 +5,7 @@ mod archives;
 mod client;
 mod copy;
 mod demo;
+mod dockerignore;
 mod doctor;
 mod events;
 mod exec;
@@ -127,8 +128,9 @@ struct Connected<T: Args> {
 }
 
 pub fn main() -> ExitCode {
-    // Before the flags are read, since some of them are variables too.
-    let dotenv = config::load_dotenv();
+    // A client runs in any project's folder, whose `.env` must not say where the operator's keys are sent.
+    let dotenv = if matches!(Cli::parse().command, Command::Client(_)) { Ok(()) } else { config::load_dotenv() };
+    // Again, since some flags are variables too.
     run(Cli::parse().command, dotenv).unwrap_or_else(|error| report(&error, false, 1)).into()
 }
 
@@ -136,8 +138,8 @@ fn run(command: Command, dotenv: anyhow::Result<()>) -> anyhow::Result<u8> {
     telemetry::start(if matches!(command, Command::Serve(_)) { "warn,lifeboat=info" } else { "warn" })?;
     match command {
         Command::Doctor(doctor) => return block_on(doctor.run(dotenv)),
-        _ if dotenv.is_err() => dotenv,
         Command::Client(command) => return block_on(command.run()),
+        _ if dotenv.is_err() => dotenv,
         Command::Serve(flags) => block_on(serve::serve(Config::load(&flags)?)),
         Command::Demo { image } => block_on(demo::demo(Config::load(&Flags { image, ..Flags::default() })?)),
         Command::Health(flags) => block_on(serve::health(&Config::load(&flags)?)),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use lifeboat_store::{DatabaseUrl, StoreCopy};
 
 use crate::{
@@ -23,7 +23,7 @@ pub enum Command {
         // Text, because clap would print a value that it could not parse.
         /// The database, as postgres://user:password@host/database
         #[arg(long, value_name = "URL", env = "LIFEBOAT_DATABASE_URL", hide_env_values = true)]
-        to: String,
+        to: Option<String>,
         #[command(flatten)]
         place: Place,
     },
@@ -50,6 +50,7 @@ impl Command {
         match self {
             Self::Backup { file, place } => backup(&place.settings()?, file).await,
             Self::Copy { to, place } => {
+                let to = to.context("name the database with --to or LIFEBOAT_DATABASE_URL")?;
                 copy(&place.settings()?, to.parse().map_err(|why| anyhow!("--to {why}"))?).await
             }
         }

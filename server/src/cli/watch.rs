@@ -5,12 +5,12 @@ use std::convert::Infallible;
 
 use anyhow::bail;
 use lifeboat_protocol::{Action, ActionId, Observation, event::EventBody};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     client::{Client, Entry, Item, Log, Target, briefly},
     events,
-    outcome::{NOT_FINISHED, exit_code, remark_on},
+    outcome::{Accepted, NOT_FINISHED, exit_code, remark_on},
     terminal::{self, RawMode, Relay, Signalled, Signals, tell},
 };
 
@@ -43,21 +43,15 @@ pub struct Watched<'a> {
 
 impl Watched<'_> {
     pub async fn start(&self, command: &str, log: Log, signals: &mut Signals) -> anyhow::Result<u8> {
-        let run = json!({"kind": "run", "command": command, "shell": self.shell, "watch": true});
-        let answer = self.client.post(&self.conversation.actions(), &run).await?;
-        let started: Observation = serde_json::from_value(answer.clone())?;
-        match self.client.json {
-            true => terminal::print_json(&answer)?,
-            false if exit_code(&started).is_some() => terminal::print(&started.output)?,
-            false => {}
-        }
-        remark_on(&started);
-        if let Some(code) = exit_code(&started) {
-            return Ok(code);
-        }
-        let ended = signals.race(self.attend(started.action_id, log, true)).await;
+        let watched = async {
+            let started = self.act(json!({"kind": "run", "command": command, "watch": true})).await?;
+            let Some(code) = exit_code(&started) else { return self.attend(started.action_id, log, true).await };
+            terminal::print(if self.client.json { "" } else { &started.output })?;
+            Ok(code)
+        };
+        let ended = signals.race(watched).await;
         if ended.as_ref().is_err_and(|error| error.is::<Signalled>()) {
-            let _ = signals.race(briefly(self.act("interrupt"))).await;
+            let _ = signals.race(briefly(self.act(json!({"kind": "interrupt"})))).await;
         }
         ended
     }
@@ -100,9 +94,7 @@ impl Watched<'_> {
             ended = relayed => ended?,
             Err(error) = self.announce_waits(&mut log) => return Err(error),
         }
-        let outcome = self.act("poll").await?;
-        remark_on(&outcome);
-        Ok(exit_code(&outcome).unwrap_or(NOT_FINISHED))
+        Ok(exit_code(&self.act(json!({"kind": "poll"})).await?).unwrap_or(NOT_FINISHED))
     }
 
     async fn announce_waits(&self, log: &mut Log) -> anyhow::Result<Infallible> {
@@ -116,12 +108,8 @@ impl Watched<'_> {
         }
     }
 
-    async fn act(&self, kind: &str) -> anyhow::Result<Observation> {
-        let answer =
-            self.client.post(&self.conversation.actions(), &json!({"kind": kind, "shell": self.shell})).await?;
-        if self.client.json {
-            terminal::print_json(&answer)?;
-        }
-        Ok(serde_json::from_value(answer)?)
+    async fn act(&self, mut action: Value) -> anyhow::Result<Observation> {
+        action["shell"] = self.shell.into();
+        Accepted::send(self.client, &self.conversation.actions(), &action).await?.outcome().await.inspect(remark_on)
     }
 }

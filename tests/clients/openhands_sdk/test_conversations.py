@@ -6,7 +6,9 @@ import time
 import uuid
 
 import pytest
+from manual import run_python
 from openhands.sdk import (
+    LLM,
     Agent,
     AgentContext,
     Conversation,
@@ -53,6 +55,11 @@ for request in map(json.loads, sys.stdin):
 """
 
 
+def llm_of(model, **settings):
+    usual = {"api_key": KEY, "usage_id": "agent", "num_retries": 0}
+    return LLM(model="openai/scripted", base_url=model.url, **usual | settings)
+
+
 @pytest.fixture
 def model():
     with Model() as server:
@@ -71,7 +78,7 @@ def start(model, workspace):
 
     def start(*script, agent=None, llm=None, **options):
         model.script.extend(script)
-        agent = Agent(llm=model.llm(**llm or {}), tools=TOOLS, **agent or {})
+        agent = Agent(llm=llm_of(model, **llm or {}), tools=TOOLS, **agent or {})
         opened.append(Conversation(agent, workspace=workspace, visualizer=None, **options))
         return opened[-1]
 
@@ -207,7 +214,7 @@ def test_a_wrong_key_is_named_and_a_profile_replaces_it(start, workspace, model)
     conversation = start(llm={"api_key": "sk-mistaken"})
     with pytest.raises(ConversationRunError, match="LLMAuthenticationError"):
         ask(conversation)
-    right = model.llm().model_dump(mode="json", context={"expose_secrets": True})
+    right = llm_of(model).model_dump(mode="json", context={"expose_secrets": True})
     workspace.client.post("/api/profiles/mended", json={"llm": right}).raise_for_status()
     post(conversation, "/switch_profile", profile_name="mended")
     workspace.client.delete("/api/profiles/mended").raise_for_status()
@@ -272,7 +279,7 @@ def test_a_streamed_reply_arrives_whole_and_is_stored_once(start):
 
 
 def test_a_long_history_is_condensed_and_every_call_is_billed(start, model):
-    condenser = LLMSummarizingCondenser(llm=model.llm(usage_id="condenser"), max_size=12, keep_first=2)
+    condenser = LLMSummarizingCondenser(llm=llm_of(model, usage_id="condenser"), max_size=12, keep_first=2)
     prices = {"input_cost_per_token": 0.01, "output_cost_per_token": 0.0}
     conversation = start(*[terminal(f"echo {n}") for n in range(12)], agent={"condenser": condenser}, llm=prices)
     ask(conversation, "Count.")
@@ -379,3 +386,9 @@ def test_a_subscriber_that_reads_nothing_holds_nobody_up_and_misses_nothing(star
         frames = (json.loads(slow.recv(PATIENCE)) for _ in range(10_000))
         actions = (frame["id"] for frame in frames if frame["kind"] == "ActionEvent")
         assert [next(actions) for _ in range(151)] == expected
+
+
+def test_the_manuals_example_works(model):
+    model.script = [terminal("echo ahoy")]
+    run_python("openhands.md", llm=llm_of(model))["conversation"].close()
+    assert "ahoy" in model.heard("tool")[0]

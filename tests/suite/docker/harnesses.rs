@@ -1,7 +1,7 @@
 //! The Python package, with the real Inspect AI, Harbor and mini-swe-agent.
 
 use lifeboat_tests::{
-    Pytest, Result, TestServer, binary,
+    Pytest, Result, TestServer,
     docker::{self, Sweeper},
 };
 
@@ -9,7 +9,7 @@ use lifeboat_tests::{
 async fn real_harnesses_finish_through_kills_and_leave_nothing() -> Result<()> {
     let (built, server) = (Sweeper::unique(), TestServer::docker().start().await?);
     let suite = Pytest::new("harnesses", &server).await?;
-    suite.env("LIFEBOAT_BINARY", binary()).env("LIFEBOAT_TEST_LABEL", &built.label).run().await?;
+    suite.env("LIFEBOAT_TEST_LABEL", &built.label).run().await?;
     assert_eq!(docker::labelled(&format!("lifeboat.instance={}", server.instance))?, [""; 0]);
     Ok(())
 }

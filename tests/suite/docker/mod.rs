@@ -8,6 +8,7 @@ mod comeback;
 mod engine_faults;
 mod engine_setups;
 mod forks;
+mod front_doors;
 mod harnesses;
 mod images;
 mod installs;

@@ -44,7 +44,9 @@ pub fn transfer(
         }
         PipeTarget::ReadArchive { path, .. } => {
             let folder = &context.resolve(Some(path));
+            // Once the first byte is out, a failure can no longer be explained to the caller.
             fs::read_dir(folder).at(folder)?;
+            walk(folder, |path, metadata| if metadata.is_file() { open_regular(path).map(drop) } else { Ok(()) })?;
             opened(None);
             pack(folder, &mut output)
         }
@@ -68,23 +70,12 @@ fn length(file: &fs::File) -> io::Result<Option<u64>> {
     Ok(u64::try_from(status.st_size).ok().filter(|_| status.st_blocks > 0))
 }
 
-/// Sockets, FIFOs and devices are left out.
-fn pack(folder: &Path, output: impl Write) -> Result<()> {
-    let mut archive = tar::Builder::new(output);
-    archive.follow_symlinks(false);
+/// Visits `folder` and all that is in it, each folder before its contents, in the order of their names.
+fn walk(folder: &Path, mut visit: impl FnMut(&Path, &fs::Metadata) -> io::Result<()>) -> Result<()> {
     let mut pending = vec![folder.to_owned()];
     while let Some(path) = pending.pop() {
-        let name = path.strip_prefix(folder).unwrap_or(&path);
         let metadata = if path == folder { path.metadata() } else { path.symlink_metadata() }.at(&path)?;
-        if metadata.is_file() {
-            let mut header = tar::Header::new_gnu();
-            header.set_metadata(&metadata);
-            // Exactly the header's length, even of a file that is being written: otherwise all that follows is garbage.
-            let contents = open_regular(&path).at(&path)?.chain(io::repeat(0)).take(metadata.len());
-            archive.append_data(&mut header, name, contents).at(&path)?;
-        } else if path != folder && (metadata.is_dir() || metadata.is_symlink()) {
-            archive.append_path_with_name(&path, name).at(&path)?;
-        }
+        visit(&path, &metadata).at(&path)?;
         if metadata.is_dir() {
             let children = fs::read_dir(&path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
             let mut children: Vec<_> = children.at(&path)?;
@@ -92,6 +83,25 @@ fn pack(folder: &Path, output: impl Write) -> Result<()> {
             pending.append(&mut children);
         }
     }
+    Ok(())
+}
+
+/// Sockets, FIFOs and devices are left out.
+fn pack(folder: &Path, output: impl Write) -> Result<()> {
+    let mut archive = tar::Builder::new(output);
+    archive.follow_symlinks(false);
+    walk(folder, |path, metadata| {
+        let name = path.strip_prefix(folder).unwrap_or(path);
+        if metadata.is_file() {
+            let mut header = tar::Header::new_gnu();
+            header.set_metadata(metadata);
+            // Exactly the header's length, even of a file that is being written: otherwise all that follows is garbage.
+            archive.append_data(&mut header, name, open_regular(path)?.chain(io::repeat(0)).take(metadata.len()))?;
+        } else if path != folder && (metadata.is_dir() || metadata.is_symlink()) {
+            archive.append_path_with_name(path, name)?;
+        }
+        Ok(())
+    })?;
     archive.into_inner().and_then(|mut output| output.flush()).at(folder)
 }
 

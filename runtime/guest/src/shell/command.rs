@@ -162,8 +162,8 @@ impl Command {
 
     pub fn attend(&mut self, Attendance { from, keys, size }: &Attendance) -> Option<Drawn> {
         let (ended, tape) = (self.has_ended(), self.tape.as_ref()?);
-        if let (Some(screen), Some((columns, rows))) = (&mut self.screen, *size) {
-            screen.resize(columns, rows);
+        if let (Some(screen), Some(size)) = (&mut self.screen, size) {
+            screen.resize(size.cols, size.rows);
         }
         if !keys.is_empty() && !ended && self.typed.len() + keys.len() <= TYPED_BYTES {
             self.signalled = true;

@@ -90,6 +90,20 @@ impl Client {
         Ok(Target { kind: Kind::Conversation, object })
     }
 
+    /// A conversation, or a runtime's latest active one, or without a reference the latest active of all.
+    pub async fn existing_conversation(&self, reference: Option<&str>) -> anyhow::Result<Target> {
+        let mut prefix = String::new();
+        if let Some(reference) = reference {
+            match self.find(reference, &[Kind::Runtime, Kind::Conversation]).await? {
+                target if target.kind == Kind::Conversation => return Ok(target),
+                runtime => prefix = format!("/r/{}", runtime.id()),
+            }
+        }
+        let page = self.get(&format!("{prefix}/api/conversations/search?limit=1&sort_order=UPDATED_AT_DESC")).await?;
+        let object = page["items"].get(0).context("there is no conversation yet; `run` and `agent` make one")?.clone();
+        Ok(Target { kind: Kind::Conversation, object })
+    }
+
     pub async fn find(&self, reference: &str, kinds: &[Kind]) -> anyhow::Result<Target> {
         let (reference, mut found) = (reference.trim(), Vec::new());
         if let Ok(id) = Uuid::try_parse(reference) {

@@ -1,11 +1,13 @@
 //! Stdin, read on a thread of its own, since a read cannot be cancelled.
 
-use std::io::Read;
+use std::io::{IsTerminal, Read};
 
 use anyhow::{Context, bail, ensure};
 use tokio::sync::mpsc;
 
 const CHUNK_BYTES: usize = 16 * 1024;
+/// Linux's limit for a terminal.
+const LINE_BYTES: usize = 4095;
 const NOT_UTF8: &str = "stdin is not valid UTF-8";
 
 /// Reads nothing until it is first asked, so a command that needs no input leaves stdin to the next.
@@ -14,6 +16,7 @@ pub struct Keyboard {
     chunks: Option<mpsc::Receiver<std::io::Result<Vec<u8>>>>,
     /// The start of a character.
     unfinished: Vec<u8>,
+    column: usize,
 }
 
 impl Keyboard {
@@ -22,6 +25,7 @@ impl Keyboard {
         self.chunks.get_or_insert_with(start_reading).recv().await.transpose().context("cannot read stdin")
     }
 
+    /// To be typed into a terminal.
     pub async fn text(&mut self) -> anyhow::Result<Option<String>> {
         let Some(chunk) = self.bytes().await? else {
             ensure!(self.unfinished.is_empty(), "{NOT_UTF8}: it ends in the middle of a character");
@@ -33,7 +37,25 @@ impl Keyboard {
             Err(error) if error.error_len().is_none() => error.valid_up_to(),
             Err(_) => bail!("{NOT_UTF8}; convert it with `iconv`, or send bytes with `lifeboat exec --stdin`"),
         };
-        Ok(Some(String::from_utf8(self.unfinished.drain(..whole).collect())?))
+        let text = String::from_utf8(self.unfinished.drain(..whole).collect())?.replace('\r', "");
+        if !std::io::stdin().is_terminal() {
+            self.check_typable(&text)?;
+        }
+        Ok(Some(text))
+    }
+
+    /// The sandbox's terminal would cut a long line short, and take a control character for a key that edits it.
+    fn check_typable(&mut self, text: &str) -> anyhow::Result<()> {
+        for byte in text.bytes() {
+            self.column = if byte == b'\n' { 0 } else { self.column + 1 };
+            let is_text = !byte.is_ascii_control() || byte.is_ascii_whitespace();
+            ensure!(is_text, "stdin has a control character; send it with `lifeboat exec --stdin`");
+            ensure!(
+                self.column <= LINE_BYTES,
+                "stdin has a line of over {LINE_BYTES} bytes; send it with `lifeboat exec --stdin`"
+            );
+        }
+        Ok(())
     }
 }
 

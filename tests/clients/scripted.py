@@ -6,7 +6,6 @@ import time
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from openhands.sdk import LLM
 from sandboxes import HOST
 
 KEY = "sk-scripted-3f9c1e7a"
@@ -44,12 +43,9 @@ class Model(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__((HOST, 0), Handler)
+        self.url = f"http://{HOST}:{self.server_port}/v1"
         self.script, self.steps, self.asides = [], [], []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def llm(self, **settings):
-        usual = {"api_key": KEY, "usage_id": "agent", "num_retries": 0}
-        return LLM(model="openai/scripted", base_url=f"http://{HOST}:{self.server_port}/v1", **usual | settings)
 
     def heard(self, role):
         """The messages of one role in the latest step, as text."""

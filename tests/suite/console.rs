@@ -65,7 +65,7 @@ fn every_value_that_the_api_can_send_has_a_word() -> Result<()> {
         ("class", "FailureClass"),
     ];
     let mut values = enumerations.map(|(group, name)| (group, list(&schemas[name], "enum").to_vec())).to_vec();
-    let kind = |variant: &Value| variant["allOf"][1]["properties"]["kind"]["enum"][0].clone();
+    let kind = |variant: &Value| variant["properties"]["kind"]["enum"][0].clone();
     values.push(("verb", list(&schemas["Action"], "oneOf").iter().map(kind).collect()));
     for (group, values) in values {
         assert!(!values.is_empty(), "the document has no values for {group}");

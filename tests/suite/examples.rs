@@ -104,8 +104,9 @@ async fn load(example: &Example, scratch: &Path) -> Result<()> {
         let script = example.script().0;
         bash("-nc", &script, scratch, &[]).await?;
         for command in script.lines().filter_map(|line| line.strip_prefix("lifeboat ")) {
-            let words =
-                command.split_whitespace().take_while(|word| !word.starts_with(['#', '&', '|', '>', '<', '\\']));
+            let words = command
+                .split_whitespace()
+                .take_while(|word| !word.starts_with(['"', '\'', '#', '&', '|', '>', '<', '\\']));
             output(Command::from(lifeboat(scratch)).arg("help").args(words.clone().take(1))).await?;
             output(Command::from(lifeboat(scratch)).args(words.take_while(|word| *word != "--")).arg("--help")).await?;
         }

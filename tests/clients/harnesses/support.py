@@ -1,12 +1,13 @@
 """What the tests and the soak run share."""
 
 import os
-import re
 import subprocess
 import time
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
+
+from manual import blocks
 
 REPOSITORY = Path(__file__).parents[3]
 DEBIAN, NONROOT = "lifeboat-test/debian", "lifeboat-test/nonroot"
@@ -44,11 +45,8 @@ def write(folder, files):
 
 def examples(page, language):
     """A page's code blocks, with the test image in place of the public one."""
-    text = (REPOSITORY / "docs" / page).read_text()
-    text = text.replace("FROM python:3.13\n", dockerfile()).replace("python:3.13", DEBIAN)
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    assert blocks
-    return blocks
+    found = blocks(page, language)
+    return [block.replace("FROM python:3.13\n", dockerfile()).replace("python:3.13", DEBIAN) for block in found]
 
 
 class Server:

@@ -1,6 +1,7 @@
 """The Remote Runtime API, through the OpenHands SDK's `APIRemoteWorkspace` with its default settings."""
 
 import sandboxes
+from manual import run_python
 from openhands.workspace import APIRemoteWorkspace
 
 
@@ -22,3 +23,8 @@ def test_each_session_has_a_sandbox_that_outlives_a_pause_and_a_kill():
         sandboxes.kill(sandboxes.native("GET", "/sessions/one")["runtime_id"])
         assert one.execute_command("cat note").stdout.endswith("mine\n")
     assert sandboxes.native("GET", "/list") == {"total": 0, "runtimes": []}
+
+
+def test_the_manuals_example_works():
+    with run_python("openhands-v0.md")["workspace"] as made:
+        assert made.execute_command("echo ahoy").stdout == "ahoy\n"

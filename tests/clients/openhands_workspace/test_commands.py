@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from manual import run_python
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect as open_socket
 
@@ -108,3 +109,8 @@ def test_server_info_has_both_versions_fields(workspace):
     assert workspace.alive and 0 <= info["idle_time"] < info["uptime"]
     assert info["resources"]["memory"]["rss"] > 0
     assert info["usable_tools"] == workspace.client.get("/api/tools/").json()
+
+
+def test_the_manuals_example_works(capsys):
+    run_python("openhands-workspace.md")
+    assert "Linux" in capsys.readouterr().out

@@ -244,7 +244,7 @@ async fn what_cannot_be_honoured_is_refused_or_reported_by_name() -> Result<()> 
 #[tokio::test]
 async fn a_runtimes_key_has_models_called_only_where_the_settings_allow() -> Result<()> {
     let (listed, other) = (Model::start([]).await?, Model::start([]).await?);
-    let mut server = TestServer::start().await?;
+    let mut server = TestServer::builder().start().await?;
     let key = text(&server.runtime(json!({})).await?.runtime().await?, "key").to_owned();
     other.conversation(&server.with_key(&key), json!({})).await?;
 
@@ -260,7 +260,7 @@ async fn a_runtimes_key_has_models_called_only_where_the_settings_allow() -> Res
     let condensing = json!({"agent": {"llm": listed.llm(KEY), "condenser": {"llm": other.llm(KEY)}}});
     confined.post("/api/conversations", condensing).await?.problem(403, "forbidden")?;
     let (switch, llm) = (format!("{}/switch_llm", conversation.path), json!({"llm": other.llm(KEY)}));
-    confined.post(&switch, llm.clone()).await?.problem(403, "forbidden")?;
+    assert_has!(confined.post(&switch, llm.clone()).await?.expect(403)?, {"code": "forbidden"});
     // Without a message, nothing is called.
     confined.post("/api/conversations", agent(json!({"model": "claude-sonnet-4-5"}))).await?.expect(201)?;
     server.post(&switch, llm).await?.ok().map(drop)

@@ -29,6 +29,12 @@ FILTER = [
     (RETURN, 0, 0, ALLOW),
 ]
 
+# The browser's own pages and spare processes, which halve the speed at which a window opens.
+UNWANTED = (
+    "InitialWebUI,WebUIReloadButton,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,"
+    "PreloadTopChromeWebUI,SpareRendererForSitePerProcess,RenderDocument"
+)
+
 
 def prctl(*arguments):
     if ctypes.CDLL(None, use_errno=True).prctl(*map(ctypes.c_ulong, arguments)):
@@ -40,4 +46,6 @@ if __name__ == "__main__":
     program = ctypes.create_string_buffer(struct.pack("HP", len(FILTER), ctypes.addressof(code)))
     prctl(SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     prctl(SET_SECCOMP, FILTER_MODE, ctypes.addressof(program), 0, 0)
-    os.execvp("chromium", ["chromium", *sys.argv[1:]])
+    # A second such switch would replace Playwright's.
+    arguments = [f"{given},{UNWANTED}" if given.startswith("--disable-features=") else given for given in sys.argv[1:]]
+    os.execvp("chromium", ["chromium", *arguments])

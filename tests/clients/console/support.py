@@ -1,11 +1,11 @@
 """Debian's Chromium, ways around the console, and conversations as the API has them."""
 
 import base64
-import time
 from pathlib import Path
 
 from playwright.sync_api import expect
 from sandboxes import KEY, URL, native
+from scripted import until
 
 PATIENCE = 90
 CONSOLE = f"{URL}/console"
@@ -60,14 +60,6 @@ def terminal_screen(page):
 def gate(name):
     """A command that waits until that file exists."""
     return f"until [ -e {name} ]; do sleep 0.05; done"
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.02)
-    return value
 
 
 class Conversation:

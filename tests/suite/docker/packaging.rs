@@ -7,6 +7,7 @@ use lifeboat_tests::{
     docker::{self, BUSYBOX, DEBIAN, Sweeper, docker},
     eventually, json, output,
     proxy::engine_socket,
+    pytest::{python_command, venv},
     repository, text,
 };
 use tokio::process::Command;
@@ -100,11 +101,10 @@ async fn a_variant_image_is_a_sandbox_and_serves_by_itself_with_no_socket() -> R
     let server = TestServer::docker().flags(&["--image", &image]).start().await?;
     assert_eq!(server.runtime(json!({})).await?.sh("echo $PWD").await?, "/workspace");
 
-    // As OpenHands' `DockerWorkspace` starts it, less a limit on open files that not every engine can grant.
-    let run = ["run", "-d", "-e", "SESSION_API_KEY=k", "-p", "127.0.0.1::8000", &image];
-    let container = docker(&[&run[..], &["--host", "0.0.0.0", "--port", "8000"]].concat()).await?;
-    let api = until_healthy(&container, "k").await?;
-    let answer = api.post("/api/bash/execute_bash_command", json!({"command": "echo ahoy-$((6 * 7))"})).await?;
-    assert_has!(answer.ok()?, {"exit_code": 0, "stdout": "ahoy-42\n"});
+    let venv = venv("tests/clients/openhands_remote/requirements.txt").await?;
+    let mut client = python_command(&venv, "python", context.path())?;
+    let printed =
+        output(client.arg(repository("tests/fixtures/docker_workspace.py")).args([&image, &sweeper.label])).await?;
+    assert!(printed.lines().any(|line| line == "ahoy-42"), "{printed}");
     Ok(())
 }

@@ -34,7 +34,7 @@ pub struct Store {
 }
 
 enum Readers {
-    Sqlite { pool: SqlitePool, _lock: File },
+    Sqlite { pool: SqlitePool, committer: sqlite::Committer, _lock: File },
     Postgres(Arc<postgres::Pool>),
 }
 

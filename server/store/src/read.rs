@@ -5,7 +5,7 @@ use lifeboat_protocol::{ActionId, ConversationId, Result, RuntimeId, state::Exec
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use crate::{Store, decode, failed, sql::Value};
+use crate::{Readers, Store, decode, failed, sql::Value};
 
 /// A page of events ends once it is this large, however many were asked for.
 const PAGE_BYTES: i64 = 8 << 20;
@@ -144,6 +144,9 @@ impl Store {
     }
 
     pub async fn action(&self, id: ActionId) -> Result<Option<StoredAction>> {
+        if matches!(&self.readers, Readers::Sqlite { committer, .. } if committer.rules_out(id)) {
+            return Ok(None);
+        }
         let sql = "SELECT owner, fingerprint, coalesce(outcome, payload) FROM actions \
                    LEFT JOIN events ON conversation_id = owner AND seq = outcome_seq WHERE id = ?";
         type Blob = Option<Vec<u8>>;

@@ -9,6 +9,8 @@ use uuid::Uuid;
 
 use crate::{encode, read::status_name, sql::Value};
 
+const LIGHT_BYTES: usize = 32 * 1024;
+
 #[derive(Debug)]
 pub enum Write {
     PutRuntime {
@@ -72,6 +74,20 @@ impl Write {
         body: &impl Serialize,
     ) -> Result<Self> {
         Ok(Self::PutDocument { kind, key: key.to_string(), owner, body: encode(body)? })
+    }
+
+    /// It touches only a few pages.
+    pub(crate) fn is_light(&self) -> bool {
+        match self {
+            Self::PutRuntime { record: bytes, .. }
+            | Self::PutConversation { state: bytes, .. }
+            | Self::Append { payload: bytes, .. }
+            | Self::Intent { intent: bytes, .. }
+            | Self::Outcome(_, Outcome::Payload(bytes))
+            | Self::PutDocument { body: bytes, .. } => bytes.len() <= LIGHT_BYTES,
+            Self::Outcome(_, Outcome::Event(_)) | Self::DeleteDocument { .. } => true,
+            Self::DeleteRuntime(_) | Self::DeleteConversation(_) | Self::ExpireActions { .. } => false,
+        }
     }
 
     /// Adds this write's values to `values`, and returns its SQL.

@@ -1,6 +1,9 @@
 //! The one writer. Commits that wait together share one transaction, and so one sync.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use lifeboat_protocol::{Error, Result};
 use parking_lot::Mutex;
@@ -14,7 +17,7 @@ const BATCH: usize = 128;
 pub const RETRY: Duration = Duration::from_millis(100);
 
 pub struct Commit {
-    pub writes: Vec<Write>,
+    pub writes: Arc<[Write]>,
     done: oneshot::Sender<Result<()>>,
 }
 
@@ -85,7 +88,7 @@ impl Writer {
 
     pub async fn commit(&self, writes: Vec<Write>) -> Result<()> {
         let ((done, result), asked) = (oneshot::channel(), Instant::now());
-        let _ = self.queue.send(Commit { writes, done });
+        let _ = self.queue.send(Commit { writes: writes.into(), done });
         let result = result.await.unwrap_or_else(|_| Err(failed("the store is closed")));
         let mut totals = self.totals.lock();
         totals.count += 1;

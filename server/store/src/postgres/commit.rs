@@ -51,7 +51,7 @@ impl Committer {
 
     fn render(&mut self, commits: &[Commit]) -> Result<String, Failure> {
         let (mut sql, mut values) = (String::new(), Vec::new());
-        for write in commits.iter().flat_map(|commit| &commit.writes) {
+        for write in commits.iter().flat_map(|commit| commit.writes.iter()) {
             let statements = write.bind(&mut values).map_err(Failure::refused)?;
             for statement in statements.split_terminator(';') {
                 let index = self.statements.iter().position(|known| *known == statement).unwrap_or_else(|| {

@@ -1,6 +1,8 @@
 use anyhow::Result;
-use lifeboat_protocol::Code;
-use lifeboat_store::{Store, backup};
+use jiff::Timestamp;
+use lifeboat_protocol::{ActionId, Code};
+use lifeboat_store::{Store, Write, backup};
+use uuid::Uuid;
 
 use crate::{TALK, conversation, event};
 
@@ -25,5 +27,25 @@ async fn a_backup_of_an_open_store_is_a_store_and_overwrites_nothing() -> Result
     assert!(backup(directory.path(), &file).await.is_err_and(|error| error.detail.contains("exists")));
     let restored = Store::open(elsewhere.path()).await?;
     assert_eq!((restored.instance(), restored.events(TALK, 0, 9).await?), (store.instance(), vec![b"a".to_vec()]));
+    Ok(())
+}
+
+/// With more than one thread, lone commits are made in place, and others elsewhere.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn commits_are_whole_and_seen_at_once_on_whichever_thread_they_are_made() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let store = Store::open(directory.path()).await?;
+    store.commit(vec![conversation()]).await?;
+    for seq in 1..=60 {
+        let (id, payload) = (ActionId(Uuid::new_v4()), if seq % 20 == 0 { "x".repeat(100_000) } else { "x".into() });
+        let intent = || Write::Intent { id, owner: TALK.0, fingerprint: None, at: Timestamp::now(), intent: vec![] };
+        if seq % 15 == 0 {
+            assert!(store.commit(vec![intent(), event(seq - 1, "taken")]).await.is_err());
+        }
+        assert!(store.action(id).await?.is_none());
+        store.commit(vec![intent(), event(seq, &payload)]).await?;
+        assert!(store.action(id).await?.is_some());
+    }
+    assert_eq!(store.events(TALK, 0, 100).await?.len(), 60);
     Ok(())
 }

@@ -1,31 +1,32 @@
 //! The store as a file in the data directory, which one server has at a time.
 
+mod commit;
+
 use std::{
     fs::{File, OpenOptions, TryLockError},
     io::{self, Read},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use lifeboat_protocol::{Code, Result};
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, SqliteConnection, SqlitePool,
+    AssertSqlSafe, ConnectOptions, Connection, SqlitePool,
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
 
+pub use self::commit::Committer;
+use self::commit::{BUSY_WAIT, LOG_PAGES};
 use crate::{
     Readers, Store, failed,
     sql::{Row, Value, sqlite_arguments},
-    writer::{Commit, Failure, Transact, Writer},
+    writer::Writer,
 };
 
 /// Each is a thread. Reads are short, and in WAL mode never wait for the writer.
 const READERS: u32 = 4;
-/// Short batches recur, so their SQL is worth keeping prepared.
-const PREPARED_WRITES: usize = 4;
-/// SQLite starts its log afresh after 1,000 pages.
-const LOG_BYTES: u64 = 4_200_000;
+/// Each page comes with a header.
+const LOG_BYTES: u64 = LOG_PAGES * 4200;
 
 impl Store {
     /// Opens the SQLite store in an existing directory, making or migrating it as need be.
@@ -38,9 +39,7 @@ impl Store {
             .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full)
-            // The log is reused, not cut back, up to this size.
-            .pragma("journal_size_limit", (64 << 20).to_string())
-            .busy_timeout(Duration::from_secs(2))
+            .busy_timeout(BUSY_WAIT)
             .disable_statement_logging();
         let mut connection = options.connect().await.map_err(|error| cannot_open(&error))?;
         sqlx::migrate!("migrations/sqlite").run(&mut connection).await.map_err(|error| cannot_open(&error))?;
@@ -51,13 +50,17 @@ impl Store {
                 .fetch_one(&mut connection)
                 .await
                 .map_err(|error| cannot_open(&error))?;
+        // First, as the last connection to close would take the log away.
+        let committer = Committer::open(&path).map_err(|error| cannot_open(&error))?;
+        connection.close().await.map_err(|error| cannot_open(&error))?;
         // A full disk costs only speed here.
         let _ = lengthen_log(&path);
         let pool = SqlitePoolOptions::new()
             .max_connections(READERS)
             .test_before_acquire(false)
             .connect_lazy_with(options.read_only(true));
-        Ok(Self { writer: Writer::spawn(connection), readers: Readers::Sqlite { pool, _lock: lock }, instance, salt })
+        let writer = Writer::spawn(committer.clone());
+        Ok(Self { writer, readers: Readers::Sqlite { pool, committer, _lock: lock }, instance, salt })
     }
 }
 
@@ -114,22 +117,4 @@ pub async fn backup(directory: &Path, target: &Path) -> Result<()> {
 pub async fn rows<T: Row>(pool: &SqlitePool, sql: &str, values: &[Value<'_>]) -> Result<Vec<T>> {
     let arguments = sqlite_arguments(values).map_err(failed)?;
     sqlx::query_as_with(AssertSqlSafe(sql), arguments).fetch_all(pool).await.map_err(failed)
-}
-
-impl Transact for SqliteConnection {
-    /// The whole transaction is one query, as each query costs a round trip to the connection's thread.
-    async fn transact(&mut self, commits: &[Commit]) -> Result<(), Failure> {
-        let (mut sql, mut values, mut writes) = (String::from("BEGIN IMMEDIATE;"), Vec::new(), 0);
-        for write in commits.iter().flat_map(|commit| &commit.writes) {
-            sql += write.bind(&mut values).map_err(Failure::refused)?;
-            writes += 1;
-        }
-        sql += "COMMIT";
-        let arguments = sqlite_arguments(&values).map_err(Failure::refused)?;
-        let query = sqlx::query_with(AssertSqlSafe(sql), arguments).persistent(writes <= PREPARED_WRITES);
-        let Err(error) = query.execute(&mut *self).await else { return Ok(()) };
-        // After some errors SQLite has already rolled back, and then this fails harmlessly.
-        let _ = sqlx::raw_sql("ROLLBACK").execute(self).await;
-        Err(Failure::refused(error))
-    }
 }

@@ -44,6 +44,8 @@ impl Installation {
                 format!("LIFEBOAT_API_KEY={KEY}"),
                 format!("LIFEBOAT_IMAGE={}", docker::DEBIAN),
                 "LIFEBOAT_KUBERNETES_IMAGE_PULL_POLICY=Never",
+                // A pod reserves its limit, and the node may have only two cores.
+                "LIFEBOAT_OPENHANDS_CPUS=0.25",
             ]}],
         });
         std::os::unix::fs::symlink(repository("docker/kubernetes"), overlay.path().join("manifests"))?;

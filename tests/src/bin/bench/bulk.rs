@@ -51,19 +51,20 @@ fn rows(name: &str, [as_swerex, swerex, as_openhands, openhands]: [Duration; 4])
 
 pub async fn files() -> Result<Vec<Row>> {
     let ((server, swerex, openhands), folder) = (servers().await?, tempfile::tempdir()?);
-    let path = folder.path().join("file").display().to_string();
+    let outside = folder.path().join("file").display().to_string();
+    let path = |api: &Api| if api.url == server.url { "/workspace/file" } else { outside.as_str() };
     let content: String = (0..FILE_BYTES / 16).map(|_| format!("{:016x}", rand::random::<u64>())).collect();
     let bytes = Bytes::from(content.clone());
     let form =
         || Form::new().part("file", Part::stream_with_length(bytes.clone(), FILE_BYTES as u64).file_name("file"));
     let as_swerex = async |api: &Api| {
-        let form = form().text("target_path", path.clone()).text("unzip", "false");
+        let form = form().text("target_path", path(api).to_owned()).text("unzip", "false");
         let up = exchange(reconnected(api, Method::POST, "/upload")?.multipart(form), |_| true).await?;
-        let read = reconnected(api, Method::POST, "/read_file")?.json(&json!({"path": path}));
+        let read = reconnected(api, Method::POST, "/read_file")?.json(&json!({"path": path(api)}));
         anyhow::Ok([up, exchange(read, |reply| text(&reply.json(), "content") == content).await?])
     };
     let as_openhands = async |api: &Api| {
-        let at = |method, route| anyhow::Ok(reconnected(api, method, route)?.query(&[("path", &path)]));
+        let at = |method, route| anyhow::Ok(reconnected(api, method, route)?.query(&[("path", path(api))]));
         let up = exchange(at(Method::POST, "/api/file/upload")?.multipart(form()), |_| true).await?;
         anyhow::Ok([up, exchange(at(Method::GET, "/api/file/download")?, |reply| reply.bytes == bytes).await?])
     };

@@ -78,7 +78,8 @@ impl Supervisor {
         let close = self.record.checkpoint_due || self.last_active.elapsed() < IDLE_HEARTBEAT;
         let until_idle = self.idle_limit().map(|limit| limit.saturating_sub(self.last_active.elapsed()));
         let interval = if close { CLOSE_HEARTBEAT } else { until_idle.unwrap_or(IDLE_HEARTBEAT) };
-        self.next_heartbeat = Instant::now() + interval.clamp(CLOSE_HEARTBEAT, IDLE_HEARTBEAT);
+        let due = Instant::now() + interval.clamp(CLOSE_HEARTBEAT, IDLE_HEARTBEAT);
+        self.next_heartbeat = if interval >= IDLE_HEARTBEAT { nearest_shared_second(due) } else { due };
     }
 
     /// At least two heartbeats, so that a busy guest has had its say.
@@ -115,4 +116,10 @@ impl Supervisor {
         self.save().await;
         Ok(())
     }
+}
+
+/// Waking up costs more than a heartbeat does, so idle runtimes wake together.
+fn nearest_shared_second(due: Instant) -> Instant {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    *ORIGIN + Duration::from_secs_f64(due.duration_since(*ORIGIN).as_secs_f64().round())
 }

@@ -1,6 +1,6 @@
 //! The supervisor's life while the guest works: heartbeats, and what falls due between actions.
 
-use std::{pin::Pin, time::Duration};
+use std::{pin::Pin, sync::LazyLock, time::Duration};
 
 use lifeboat_protocol::{message::ToGuest, state::RuntimeStatus};
 use tokio::time::{Instant, sleep_until};

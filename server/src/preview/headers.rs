@@ -44,11 +44,8 @@ fn carry(headers: &HeaderMap, change: impl Fn(&HeaderName, &HeaderValue) -> Opti
     let is_chunked = headers.contains_key(header::TRANSFER_ENCODING);
     let mut carried = HeaderMap::new();
     for (name, value) in headers {
-        if !is_among(name, HOP)
-            && !is_among(name, ORDERS)
-            && !(is_chunked && name == header::CONTENT_LENGTH)
-            && let Some(value) = change(name, value)
-        {
+        let stays = is_among(name, HOP) || is_among(name, ORDERS) || (is_chunked && name == header::CONTENT_LENGTH);
+        if !stays && let Some(value) = change(name, value) {
             carried.append(name, value);
         }
     }

@@ -16,13 +16,15 @@ use reqwest::{Method, RequestBuilder};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
 
 use crate::{
-    measure::{memory_of, percentile},
+    measure::{medians, memory_of, percentile},
     peer::{Peer, request},
     row::{Figure, Row, Target},
 };
 
 const PEER: &str = "OpenHands";
 const SHORT: usize = 30;
+/// A short run is over in a tenth of a second, so one hiccup of the machine would decide it.
+const RUNS: usize = 5;
 const LONG: usize = 300;
 /// The steps at the end of a long run that are timed.
 const LAST: usize = 10;
@@ -154,10 +156,11 @@ async fn whole_run(api: &Api, steps: usize) -> Result<(Duration, Vec<Instant>)> 
 
 pub async fn steps() -> Result<Vec<Row>> {
     let rivals = Rivals::start().await?;
-    let short = rivals.each(async |api| Ok(whole_run(api, SHORT).await?.0 / SHORT as u32)).await?;
+    let step = async |api: &Api| anyhow::Ok(whole_run(api, SHORT).await?.0 / SHORT as u32);
+    let short = medians(RUNS, async || Ok(rivals.each(step).await?.into())).await?.into();
     let late = rivals.each(async |api| {
         let (_, calls) = whole_run(api, LONG).await?;
-        Ok((calls[LONG] - calls[LONG - LAST]) / LAST as u32)
+        percentile(calls[LONG - LAST..].windows(2).map(|pair| pair[1] - pair[0]).collect(), 50)
     });
     let rows = [(format!("over {SHORT} steps"), short), (format!("over the last {LAST} of {LONG}"), late.await?)];
     let row = |(over, (ours, theirs)): (String, (Duration, Duration))| {

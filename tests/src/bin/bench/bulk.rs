@@ -110,7 +110,7 @@ pub async fn output() -> Result<Vec<Row>> {
         ])
     })
     .await?;
-    let in_session = Row::new("20 MB of output in a session, SWE-ReX dialect", Target::Within(1.0), our_session);
+    let in_session = Row::new("20 MB of output in a session, SWE-ReX dialect", Target::TimesFaster(1.0), our_session);
     // Once, since it takes over a minute.
     let in_session = in_session.beside("SWE-ReX", session(&swerex.api).await?);
     Ok([in_session].into_iter().chain(rows("20 MB of output from one process", process)).collect())

@@ -58,7 +58,11 @@ pub async fn events() -> Result<Vec<Row>> {
     let whole_log = tenfold(("reading them all", "events", 10_000), [LINEAR, FLAT], async |server, events| {
         let sandbox = server.conversation(json!({})).await?;
         add_events(&sandbox, events).await?;
-        let read = timed(async { Ok(ensure!(sandbox.log().await?.len() == events, "events are missing")) }).await?;
+        let read = timed(async {
+            ensure!(sandbox.log().await?.len() == events, "events are missing");
+            Ok(())
+        })
+        .await?;
         let elsewhere = TestServer::docker().start().await?;
         let new = elsewhere.conversation(json!({})).await?;
         add_events(&new, PAGE).await?;

@@ -89,6 +89,35 @@ async fn an_oversized_body_is_refused() -> Result<()> {
     server.get("/health").await?.ok().map(drop)
 }
 
+/// Python's clients send the head and the body apart, so a refusal can come between them.
+#[tokio::test]
+async fn a_refusal_keeps_the_connection_or_says_that_it_ends() -> Result<()> {
+    let server = TestServer::start().await?;
+    let mut socket = BufReader::new(TcpStream::connect(server.url.trim_start_matches("http://")).await?);
+    for (length, ends) in [(2, false), (60_000, false), (1_000_000, true)] {
+        let head = format!("POST /api/runtimes HTTP/1.1\r\nHost: test\r\nContent-Length: {length}\r\n\r\n");
+        socket.write_all(head.as_bytes()).await?;
+        let mut answer = Vec::new();
+        socket.read_until(b'}', &mut answer).await?;
+        let answer = String::from_utf8_lossy(&answer).to_lowercase();
+        assert_contains!(answer, "http/1.1 401");
+        assert_eq!(answer.contains("connection: close"), ends);
+        if !ends {
+            socket.write_all(&vec![b' '; length]).await?;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_number_comes_back_from_the_store_to_its_last_digit() -> Result<()> {
+    let server = TestServer::start().await?;
+    let sandbox = server.conversation(json!({})).await?;
+    sandbox.act(json!({"kind": "exec", "argv": ["true"], "timeout": 1.8737184070000001})).await?;
+    assert_contains!(server.get(&format!("{}/log", sandbox.path)).await?.text(), "1.8737184070000001");
+    Ok(())
+}
+
 #[tokio::test]
 async fn invalid_utf8_and_nul_bytes_survive_the_store() -> Result<()> {
     let mut server = TestServer::start().await?;

@@ -1,5 +1,6 @@
-//! What a browser needs of every answer, whichever replica gives it: CORS, a check of a WebSocket's origin, and errors
-//! in its reader's language. A forwarded request passes here more than once, so each step can be repeated.
+//! What a client needs of every answer, whichever replica gives it: CORS, a check of a WebSocket's origin, errors in its
+//! reader's language, and a connection that it can trust. A forwarded request passes here more than once,
+//! so each step can be repeated.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,7 +16,7 @@ use reqwest::Url;
 use tower::{Layer, ServiceExt};
 use tower_http::cors::{AllowCredentials, AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
-use super::{Language, Problem, problem};
+use super::{Language, Problem, problem, unread};
 use crate::{
     config::{AllowedOrigin, Browser, Config},
     preview::Visit,
@@ -56,7 +57,7 @@ impl Edge {
     }
 
     pub fn around(self, routes: Router) -> Router {
-        routes.layer(middleware::from_fn_with_state(self, pass))
+        routes.layer((middleware::from_fn(unread::skip_or_close), middleware::from_fn_with_state(self, pass)))
     }
 }
 

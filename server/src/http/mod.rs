@@ -7,6 +7,7 @@ mod language;
 mod pass;
 mod problem;
 pub mod socket;
+mod unread;
 
 use std::{sync::Arc, time::Duration};
 

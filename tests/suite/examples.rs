@@ -104,11 +104,15 @@ async fn load(example: &Example, scratch: &Path) -> Result<()> {
         let script = example.script().0;
         bash("-nc", &script, scratch, &[]).await?;
         for command in script.lines().filter_map(|line| line.strip_prefix("lifeboat ")) {
-            let words = command
+            let words: Vec<_> = command
                 .split_whitespace()
-                .take_while(|word| !word.starts_with(['"', '\'', '#', '&', '|', '>', '<', '\\']));
-            output(Command::from(lifeboat(scratch)).arg("help").args(words.clone().take(1))).await?;
-            output(Command::from(lifeboat(scratch)).args(words.take_while(|word| *word != "--")).arg("--help")).await?;
+                .take_while(|word| *word != "--" && !word.starts_with(['"', '\'', '#', '&', '|', '>', '<', '\\']))
+                .collect();
+            let subcommand = &words[..if words[0] == "store" { 2 } else { 1 }];
+            let help = output(Command::from(lifeboat(scratch)).arg("help").args(subcommand)).await?;
+            for flag in words.iter().filter(|word| word.starts_with("--")) {
+                anyhow::ensure!(help.split([' ', '\n', '[']).any(|known| known == *flag), "there is no {flag}");
+            }
         }
     }
     Ok(())

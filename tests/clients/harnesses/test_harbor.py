@@ -1,6 +1,6 @@
 import asyncio
 import json
-import shutil
+import shlex
 from pathlib import Path
 
 import pytest
@@ -24,12 +24,11 @@ def harbor_run(as_user, tmp_path):
         "tests/test.sh": "#!/bin/bash\ngrep -cx ahoy /tmp/app/greeting > /logs/verifier/reward.txt\n",
     }
     write(tmp_path / "my-task", files)
-    for helper in "killing_agent.py", "support.py":
-        shutil.copy(Path(__file__).with_name(helper), tmp_path)
+    helpers = f"{Path(__file__).parent}:{Path(__file__).parents[1]}"
 
     def harbor_run(agent):
         command = examples("harbor.md", "sh")[1].replace("oracle", agent)
-        as_user("sh", "-c", f"PYTHONPATH=$PYTHONPATH:. {command}")
+        as_user("sh", "-c", f"PYTHONPATH=$PYTHONPATH:{shlex.quote(helpers)} {command}")
         [result] = tmp_path.glob("jobs/*/*/result.json")
         return json.loads(result.read_text())
 

@@ -146,7 +146,10 @@ def test_every_tool_works_and_its_events_arrive_once_and_in_order(start, workspa
 
     stored = [Event.model_validate(event) for event in get(conversation, "/events/search")["items"]]
     until(lambda: stored[-1].id in [event.id for event in seen])
-    assert [event for event in seen if getattr(event, "key", None) != "full_state"][: len(stored)] == stored
+    logged = [event for event in seen if getattr(event, "key", None) not in ("full_state", "progress")]
+    for sent, kept in zip(logged[: len(stored)], stored, strict=True):
+        # A `stats` update that is sent after the run's end lists the calls too.
+        assert sent.id == kept.id if getattr(kept, "key", None) == "stats" else sent == kept
     assert [event.timestamp for event in stored] == sorted({event.timestamp for event in stored})
     assert conversation.state.execution_status.value == "finished"
     assert KEY not in conversation.state.model_dump_json()

@@ -148,10 +148,24 @@ fn syntax_tree(text: &str) -> Option<ast::Program> {
         // The tokenizer never returns if the text ends on the line that opens a here-document with an empty tag.
         let text = format!("{text}\n\n");
         let tokens = brush_parser::uncached_tokenize_str(&text, &options.tokenizer_options()).ok()?;
-        is_shallow(&tokens).then(|| brush_parser::parse_tokens(&tokens, &options).ok())?
+        is_shallow(&tokens).then(|| brush_parser::parse_tokens(&set_apart(tokens), &options).ok())?
     };
     // The parser unwraps in places, as on a descriptor number that overflows.
     panic::catch_unwind(parse).ok()?
+}
+
+/// The parser takes `( (` for arithmetic, and `esac )` for a pattern. A line break between them stops that.
+fn set_apart(tokens: Vec<Token>) -> Vec<Token> {
+    let mut apart: Vec<Token> = Vec::new();
+    for token in tokens {
+        let misread = apart.last().is_some_and(|last| match (last.to_str(), token.to_str()) {
+            ("(", "(") => last.location().end.index < token.location().start.index,
+            pair => pair == ("esac", ")"),
+        });
+        apart.extend(misread.then(|| Token::Operator("\n".into(), token.location().clone())));
+        apart.push(token);
+    }
+    apart
 }
 
 /// Errs towards too deep: any word that could open a level does, but only a command's first word closes one.

@@ -28,6 +28,8 @@ fn an_install_is_seen_through_its_wrappers() {
         "timeout -k 1 50 apt-get -o A=b -qq install x",
         "bash -lc 'cd x; npm ci'",
         "(uv pip install x) # then test",
+        "( ( pip install x ) )",
+        "(( (1 + 1) > 1 )) && (case x in *) pip install x;; esac)",
         "time yarn",
     ] {
         assert_eq!((plan(command).periods, plan(command).installs), (PACKAGES.into(), true), "{command}");
@@ -168,8 +170,7 @@ fn statement() -> impl Strategy<Value = String> {
         "if true; then\n@\nfi",
         "for x in a \"b c\"; do @; done",
         "while false; do\n  @\ndone >log 2>&1",
-        // The parser takes `esac )` for another pattern, and so gives such a script the plain periods.
-        "case x in a) :;; *) @;; esac >log",
+        "case x in a) :;; *) @;; esac",
     ]);
     vec(around, 0..4).prop_map(|layers| layers.iter().fold("@".to_owned(), |outer, inner| outer.replace('@', inner)))
 }

@@ -104,15 +104,14 @@ async fn load(example: &Example, scratch: &Path) -> Result<()> {
         let script = example.script().0;
         bash("-nc", &script, scratch, &[]).await?;
         for command in script.lines().filter_map(|line| line.strip_prefix("lifeboat ")) {
-            let words: Vec<_> = command
+            let words = command
                 .split_whitespace()
-                .take_while(|word| *word != "--" && !word.starts_with(['"', '\'', '#', '&', '|', '>', '<', '\\']))
-                .collect();
-            let subcommand = &words[..if words[0] == "store" { 2 } else { 1 }];
-            let help = output(Command::from(lifeboat(scratch)).arg("help").args(subcommand)).await?;
-            for flag in words.iter().filter(|word| word.starts_with("--")) {
-                anyhow::ensure!(help.split([' ', '\n', '[']).any(|known| known == *flag), "there is no {flag}");
-            }
+                .take_while(|word| !word.starts_with(['"', '\'', '#', '&', '|', '>', '<', '\\']));
+            output(Command::from(lifeboat(scratch)).arg("help").args(words.clone().take(1))).await?;
+            // With no `--` before a program's name, `--help` is that program's. With no key to be found, that only fails.
+            let mut parse = Command::from(lifeboat(scratch));
+            parse.env("HOME", scratch).env_remove("XDG_DATA_HOME");
+            output(parse.args(words.take_while(|word| *word != "--")).arg("--help")).await?;
         }
     }
     Ok(())

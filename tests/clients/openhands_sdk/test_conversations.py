@@ -120,6 +120,17 @@ def socket(conversation_id, query, **options):
     return connect(f"{URL.replace('http', 'ws')}/sockets/events/{conversation_id}?{query}", **options)
 
 
+def as_stored(event):
+    """A `stats` update that is sent after the run's end lists the calls too."""
+    if getattr(event, "key", None) != "stats":
+        return event
+    sent = event.model_dump(mode="json")
+    for metrics in sent["value"]["usage_to_metrics"].values():
+        for calls in "costs", "response_latencies", "token_usages":
+            metrics.pop(calls, None)
+    return Event.model_validate(sent)
+
+
 def test_every_tool_works_and_its_events_arrive_once_and_in_order(start, workspace, model):
     path, seen = f"{workspace.working_dir}/hi.sh", []
     conversation = start(
@@ -147,9 +158,7 @@ def test_every_tool_works_and_its_events_arrive_once_and_in_order(start, workspa
     stored = [Event.model_validate(event) for event in get(conversation, "/events/search")["items"]]
     until(lambda: stored[-1].id in [event.id for event in seen])
     logged = [event for event in seen if getattr(event, "key", None) not in ("full_state", "progress")]
-    for sent, kept in zip(logged[: len(stored)], stored, strict=True):
-        # A `stats` update that is sent after the run's end lists the calls too.
-        assert sent.id == kept.id if getattr(kept, "key", None) == "stats" else sent == kept
+    assert [as_stored(event) for event in logged[: len(stored)]] == stored
     assert [event.timestamp for event in stored] == sorted({event.timestamp for event in stored})
     assert conversation.state.execution_status.value == "finished"
     assert KEY not in conversation.state.model_dump_json()

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{browser::BrowserStep, message::WindowSize};
+
 /// Declares each action's fields, and [`Action`] over them, so that a new kind is named in one place.
 macro_rules! actions {
     ($($(#[$doc:meta])* $kind:literal => $variant:ident($fields:ident)),* $(,)?) => {
@@ -80,6 +82,14 @@ actions! {
     "insert" => Insert(Insert),
     /// Take back the latest `write`, `edit` or `insert` of a file.
     "undo" => Undo(Undo),
+    /// Describe a file, a folder or a link.
+    "stat" => Stat(Stat),
+    /// Make a folder and its parents, unless it is there.
+    "mkdir" => Mkdir(Mkdir),
+    /// Give a file or a folder another path.
+    "move" => Move(Move),
+    /// Remove a file, a link or a folder.
+    "remove" => Remove(Remove),
     /// List a folder.
     "list" => List(List),
     /// Find files by name.
@@ -88,10 +98,14 @@ actions! {
     "grep" => Grep(Grep),
     /// Run a cell in a persistent interpreter.
     "python" => Python(Python),
+    /// End an interpreter and forget its variables. The next cell starts a fresh one.
+    "close_interpreter" => CloseInterpreter(CloseInterpreter),
     /// Call a tool of an MCP server.
     "mcp" => Mcp(Mcp),
     /// List the tools of an MCP server.
     "mcp_tools" => McpTools(McpTools),
+    /// Use the sandbox's Chromium. Each conversation has its own.
+    "browser" => Browser(Browser),
     /// Start a background job.
     "job_start" => JobStart(JobStart),
     /// List the background jobs.
@@ -102,6 +116,16 @@ actions! {
     "job_wait" => JobWait(JobWait),
     /// Stop a job: SIGTERM, then SIGKILL after `timeout`.
     "job_stop" => JobStop(JobWait),
+    /// Start a process that is then reached by its pid, and whose output is followed byte for byte.
+    "process_start" => ProcessStart(ProcessStart),
+    /// List those that are running.
+    "process_list" => ProcessList(ProcessList),
+    /// Write to a process's input, close that, or resize its terminal.
+    "process_input" => ProcessInput(ProcessInput),
+    /// Send a signal to a process and its group.
+    "process_signal" => ProcessSignal(ProcessSignal),
+    /// Wait for a process's end.
+    "process_wait" => ProcessWait(ProcessWait),
 }
 
 fields! {
@@ -173,6 +197,8 @@ fields! {
         user: Option<String>,
         /// Seconds. No limit if absent.
         timeout: Option<f64>,
+        /// With `keep` the answer is `running`, and the rest of the output is dropped.
+        on_timeout: OnTimeout,
         /// Send stderr to `stdout`, in order.
         merge_output: bool,
         /// On a runtime: mask only the runtime's own secrets, and show its conversations' as the `files` route does.
@@ -229,6 +255,36 @@ fields! {
         user: Option<String>,
     }
 
+    Stat {
+        path: String,
+        ;
+        user: Option<String>,
+    }
+
+    Mkdir {
+        path: String,
+        ;
+        user: Option<String>,
+    }
+
+    Move {
+        path: String,
+        /// The new path itself, not a folder to move into. Its parents are made.
+        to: String,
+        ;
+        /// Replace a file or an empty folder at `to`, instead of failing with `already_exists`.
+        overwrite: bool,
+        user: Option<String>,
+    }
+
+    Remove {
+        path: String,
+        ;
+        /// Remove a folder with all that it holds, instead of failing with `not_empty`.
+        recursive: bool,
+        user: Option<String>,
+    }
+
     List {
         ;
         path: Option<String>,
@@ -236,6 +292,12 @@ fields! {
         depth: Option<usize>,
         /// Leave out names that start with a dot.
         skip_hidden: bool,
+        /// Leave out all but folders.
+        only_folders: bool,
+        /// Give each entry the `facts` that `stat` would.
+        with_facts: bool,
+        /// The most entries to return; 2,000 if absent.
+        limit: Option<usize>,
         user: Option<String>,
     }
 
@@ -263,8 +325,19 @@ fields! {
         timeout: Option<f64>,
         /// Move the interpreter here first.
         cwd: Option<String>,
+        /// The interpreter's name; `default` if absent.
+        interpreter: Option<String>,
+        /// For this cell alone.
+        env: BTreeMap<String, String>,
+        /// Answer as a notebook's kernel does: with `stdout`, `stderr` and `cell`, in place of `output` and `images`.
+        notebook: bool,
         max_output_bytes: Option<usize>,
         replay: Option<Replay>,
+    }
+
+    CloseInterpreter {
+        ;
+        interpreter: Option<String>,
     }
 
     Mcp {
@@ -282,6 +355,16 @@ fields! {
         timeout: Option<f64>,
     }
 
+    Browser {
+        /// Taken in order. After one that fails, only those that look at the page are.
+        steps: Vec<BrowserStep>,
+        ;
+        /// Add a picture of the page as it is afterwards.
+        screenshot: bool,
+        /// Seconds for all the steps; 60 if absent.
+        timeout: Option<f64>,
+    }
+
     JobStart {
         command: String,
         ;
@@ -289,6 +372,7 @@ fields! {
         job: Option<String>,
         cwd: Option<String>,
         env: BTreeMap<String, String>,
+        user: Option<String>,
         /// Start it again after a recovery ends it.
         restart: bool,
     }
@@ -306,6 +390,50 @@ fields! {
     JobWait {
         job: String,
         ;
+        timeout: Option<f64>,
+    }
+
+    ProcessStart {
+        argv: Vec<String>,
+        ;
+        cwd: Option<String>,
+        env: BTreeMap<String, String>,
+        user: Option<String>,
+        /// Keep its input open for `process_input`. It is at end of file otherwise.
+        stdin: bool,
+        /// Run it on a terminal of this size.
+        terminal: Option<WindowSize>,
+        /// Seconds, after which it is killed. No limit if absent.
+        timeout: Option<f64>,
+        /// Seconds to wait for its end before answering `running`.
+        wait: Option<f64>,
+        /// Have it wait, for up to a minute, for somebody to follow its output, so that none is dropped.
+        hold_output: bool,
+    }
+
+    ProcessList { ; }
+
+    ProcessInput {
+        pid: u32,
+        ;
+        base64: Option<String>,
+        /// Close its input after that.
+        close: bool,
+        /// Its terminal's new size.
+        terminal: Option<WindowSize>,
+    }
+
+    ProcessSignal {
+        pid: u32,
+        /// Linux's number: 9 is SIGKILL.
+        signal: i32,
+        ;
+    }
+
+    ProcessWait {
+        pid: u32,
+        ;
+        /// Seconds, after which the answer is `running`. No limit if absent.
         timeout: Option<f64>,
     }
 }
@@ -344,6 +472,9 @@ pub enum InvalidBytes {
     Replace,
     /// As `\xff`.
     Escape,
+    /// Byte N as the private character U+EF00 + N, from which the bytes can be had again. Each byte of a real
+    /// character from U+EF80 to U+EFFF is treated in the same way.
+    Keep,
 }
 
 impl Input {
@@ -354,8 +485,35 @@ impl Input {
 }
 
 pub const DEFAULT_SHELL: &str = "default";
+pub const DEFAULT_INTERPRETER: &str = "default";
+/// Before a user's name in a file action: the files are that user's, and root's rights apply.
+pub const WITH_ROOTS_RIGHTS: char = '+';
 
 impl Action {
+    /// Its kind, and the start of its command or its path, on one line.
+    pub fn summary(&self) -> String {
+        const SUBJECT_BYTES: usize = 100;
+        let subject = match self {
+            Self::Run(Run { command, .. }) | Self::JobStart(JobStart { command, .. }) => command,
+            Self::Exec(Exec { argv, .. }) | Self::ProcessStart(ProcessStart { argv, .. }) => {
+                &argv.iter().take(16).map(|word| crate::text::head(word, SUBJECT_BYTES)).collect::<Vec<_>>().join(" ")
+            }
+            Self::Python(cell) => &cell.code,
+            Self::Read(Read { path, .. })
+            | Self::Write(Write { path, .. })
+            | Self::Edit(Edit { path, .. })
+            | Self::Insert(Insert { path, .. })
+            | Self::Undo(Undo { path, .. })
+            | Self::Mkdir(Mkdir { path, .. })
+            | Self::Move(Move { path, .. })
+            | Self::Remove(Remove { path, .. }) => path,
+            _ => return self.kind().to_owned(),
+        };
+        let start = crate::text::head(subject, SUBJECT_BYTES);
+        let cut = if start.len() < subject.len() { "…" } else { "" };
+        format!("{} `{}{cut}`", self.kind(), start.trim().replace(char::is_control, " "))
+    }
+
     /// The shell that this action speaks to, if it is a shell action.
     pub fn shell(&self) -> Option<&str> {
         match self {
@@ -364,6 +522,16 @@ impl Action {
             | Self::Poll(Poll { shell, .. })
             | Self::Interrupt(Poll { shell, .. })
             | Self::CloseShell(CloseShell { shell }) => Some(shell.as_deref().unwrap_or(DEFAULT_SHELL)),
+            _ => None,
+        }
+    }
+
+    /// The interpreter that this action speaks to, if any.
+    pub fn interpreter(&self) -> Option<&str> {
+        match self {
+            Self::Python(Python { interpreter, .. }) | Self::CloseInterpreter(CloseInterpreter { interpreter }) => {
+                Some(interpreter.as_deref().unwrap_or(DEFAULT_INTERPRETER))
+            }
             _ => None,
         }
     }
@@ -378,18 +546,42 @@ impl Action {
         }
     }
 
-    /// True if running it twice is the same as running it once.
-    pub fn only_reads(&self) -> bool {
-        matches!(
-            self,
-            Self::Read(_)
-                | Self::List(_)
-                | Self::Glob(_)
-                | Self::Grep(_)
-                | Self::McpTools(_)
-                | Self::JobList(_)
-                | Self::JobOutput(_)
-                | Self::JobWait(_)
-        )
+    /// The user that the action names, in place of the runtime's.
+    pub fn user(&self) -> Option<&str> {
+        match self {
+            Self::Exec(Exec { user, .. })
+            | Self::Read(Read { user, .. })
+            | Self::Write(Write { user, .. })
+            | Self::Edit(Edit { user, .. })
+            | Self::Insert(Insert { user, .. })
+            | Self::Undo(Undo { user, .. })
+            | Self::Stat(Stat { user, .. })
+            | Self::Mkdir(Mkdir { user, .. })
+            | Self::Move(Move { user, .. })
+            | Self::Remove(Remove { user, .. })
+            | Self::List(List { user, .. })
+            | Self::Glob(Glob { user, .. })
+            | Self::JobStart(JobStart { user, .. })
+            | Self::ProcessStart(ProcessStart { user, .. })
+            | Self::Grep(Grep { user, .. }) => user.as_deref(),
+            Self::Run(_)
+            | Self::Input(_)
+            | Self::Poll(_)
+            | Self::Interrupt(_)
+            | Self::CloseShell(_)
+            | Self::Python(_)
+            | Self::Mcp(_)
+            | Self::McpTools(_)
+            | Self::Browser(_)
+            | Self::CloseInterpreter(_)
+            | Self::ProcessList(_)
+            | Self::ProcessInput(_)
+            | Self::ProcessSignal(_)
+            | Self::ProcessWait(_)
+            | Self::JobList(_)
+            | Self::JobOutput(_)
+            | Self::JobWait(_)
+            | Self::JobStop(_) => None,
+        }
     }
 }

@@ -8,8 +8,9 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 use crate::{
+    ConversationId,
     action::is_default,
-    provider::{Assistant, Content, Tool, Usage},
+    provider::{Assistant, Content, Repair, Tool, ToolCall, Usage},
 };
 
 /// Points at an event, or at one call in a reply. A fork keeps it.
@@ -27,6 +28,27 @@ pub struct Place {
 pub struct Briefing {
     pub text: String,
     pub tools: Vec<OfferedTool>,
+    /// Those of the sandbox's skills that the model gets only when it loads them or a message triggers them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skills: Vec<Skill>,
+    /// What was asked for, and the agent does not have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left_out: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Skill {
+    pub name: String,
+    pub content: String,
+    pub description: Option<String>,
+    /// Its file. The paths in it start at that file's folder.
+    pub path: Option<String>,
+    /// It is a part of the system prompt.
+    pub is_always_on: bool,
+    /// The system prompt lists it, for the model to load.
+    pub is_invocable: bool,
+    /// It follows the first message that has one of these.
+    pub keywords: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -47,6 +69,14 @@ pub enum ToolKind {
     Think,
     Finish,
     InvokeSkill,
+    ApplyPatch,
+    ReadFile,
+    WriteFile,
+    Edit,
+    ListDirectory,
+    PlanningFileEditor,
+    Task,
+    Browser(BrowserTool),
     /// With `own_summary`, the argument `summary` is the tool's own, and not a note about the call.
     Mcp {
         server: String,
@@ -57,6 +87,40 @@ pub enum ToolKind {
     Client {
         own_summary: bool,
     },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BrowserTool {
+    Navigate,
+    GetState,
+    Click,
+    Type,
+    GetContent,
+    Scroll,
+    GoBack,
+    ListTabs,
+    SwitchTab,
+    CloseTab,
+    GetStorage,
+    SetStorage,
+}
+
+impl BrowserTool {
+    pub const ALL: [Self; 12] = [
+        Self::Navigate,
+        Self::GetState,
+        Self::Click,
+        Self::Type,
+        Self::GetContent,
+        Self::Scroll,
+        Self::GoBack,
+        Self::ListTabs,
+        Self::SwitchTab,
+        Self::CloseTab,
+        Self::GetStorage,
+        Self::SetStorage,
+    ];
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -80,6 +144,9 @@ pub struct ModelReply {
     pub tools: Vec<Option<ToolKind>>,
     /// The model had read the log up to this `seq`. A message that came while it was thinking follows this reply.
     pub seen: u64,
+    /// What had to be left out of the history to get it, and is left out from then on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repairs: Vec<Repair>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -97,8 +164,54 @@ pub enum ToolOutcome {
     Answered { tool: ToolKind, answer: Answer },
     /// The call was malformed, or was cut short.
     Failed { error: String },
-    /// A person did not allow it.
-    Rejected { reason: String },
+    /// A person, or else a hook, did not allow it.
+    Rejected {
+        reason: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        by_hook: bool,
+    },
+}
+
+/// When a hook runs. The names are those that hooks read in their input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub enum HookPoint {
+    SessionStart,
+    UserPromptSubmit,
+    PreToolUse,
+    PostToolUse,
+    Stop,
+    SessionEnd,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct HookRun {
+    pub point: HookPoint,
+    /// The message, the call or the last word that it ran for.
+    pub about: Option<Place>,
+    pub tool_name: Option<String>,
+    pub command: String,
+    /// Null if it was not waited for, or did not end by itself.
+    pub exit_code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+    /// It refused the message, the call or the stop.
+    pub blocks: bool,
+    pub reason: Option<String>,
+    /// What it gave the model to read.
+    pub context: Option<String>,
+    /// Why it gave no verdict.
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct SubAgentNews {
+    pub conversation_id: ConversationId,
+    /// Which kind of sub-agent it is.
+    pub name: String,
+    pub title: Option<String>,
+    /// Its calls that wait for confirmation. Empty when it has just been made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held: Vec<ToolCall>,
 }
 
 /// The model reads `notice`, `content` and `epilogue`, in that order.

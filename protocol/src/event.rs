@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Action, ActionId, CheckpointId, Code, Error, Observation,
-    agent::{Briefing, Condensation, ModelReply, Spend, ToolResult, UserMessage},
+    agent::{Briefing, Condensation, HookRun, ModelReply, Spend, SubAgentNews, ToolResult, UserMessage},
     observation::{Cause, Method},
     provider::FailureClass,
     state::ExecutionStatus,
@@ -38,10 +38,17 @@ pub enum EventBody {
     },
     /// An attempt to bring the container back has started.
     Recovery(RecoveryAttempt),
-    /// A checkpoint was taken: by a caller, or with no id after a package install.
+    /// A checkpoint was taken. Release 0.1.0 also took them after a package install, with no id.
     Checkpoint {
         checkpoint_id: Option<CheckpointId>,
     },
+    /// The model's context went back to what it was after the event `to_seq`, and with `files` so did the files.
+    Rewind {
+        to_seq: u64,
+        files: bool,
+    },
+    /// The runtime's network policy refused a connection.
+    EgressDenied(crate::network::Denial),
     /// The conversation stopped on something that only a person can mend.
     Error(Fatal),
     /// A model provider failed, and the wait for it starts.
@@ -59,6 +66,10 @@ pub enum EventBody {
     ToolResult(ToolResult),
     /// A part of the model's history was replaced by a summary. The log keeps all of it.
     Condensation(Condensation),
+    /// One of the agent's hooks has run.
+    Hook(HookRun),
+    /// The agent has made a sub-agent, or one of those waits for a confirmation.
+    SubAgent(SubAgentNews),
     /// What one call to a model cost.
     Usage(Spend),
     /// The `execution_status` of a conversation with an agent changed.
@@ -126,5 +137,15 @@ impl From<&Error> for Fatal {
             retryable: meaning.retryable,
             class: None,
         }
+    }
+}
+
+impl EventBody {
+    /// Whether any event has this `kind`.
+    pub fn has_kind(kind: &str) -> bool {
+        let schema = serde_json::json!(<Self as utoipa::PartialSchema>::schema());
+        let names_it = |part: &serde_json::Value| part["properties"]["kind"]["enum"][0] == kind;
+        let mut variants = schema["oneOf"].as_array().into_iter().flatten();
+        variants.any(|variant| names_it(variant) || variant["allOf"].as_array().into_iter().flatten().any(names_it))
     }
 }

@@ -19,6 +19,8 @@ const ESCAPE: u8 = 0xFB;
 const ESCAPE_MASK: u8 = 0x20;
 const MESSAGE: u8 = b'm';
 const DATA: u8 = b'd';
+/// Kept of a frame that is too long: room for the fields that say what it was about.
+const HEAD_BYTES: usize = 512;
 
 #[derive(Debug, PartialEq)]
 pub enum Frame<M> {
@@ -28,8 +30,9 @@ pub enum Frame<M> {
 
 #[derive(Debug, thiserror::Error)]
 pub enum FrameError {
-    #[error("a frame is longer than {FRAME_BYTES} bytes")]
-    TooLong,
+    /// `head` is the start of its JSON, for [`parse_head`].
+    #[error("a frame is longer than {limit} bytes")]
+    TooLong { limit: usize, head: Vec<u8> },
     #[error("a frame is of no known type")]
     UnknownType,
     #[error("a frame holds no known message: {error}")]
@@ -59,23 +62,44 @@ fn next_mark(bytes: &[u8]) -> Option<usize> {
     memchr::memchr3(START, END, ESCAPE, bytes)
 }
 
-#[derive(Default)]
+/// Reads the head of a message whose fields are an object, up to the field `first_left_out`.
+pub fn parse_head<M: DeserializeOwned>(head: &[u8], first_left_out: &str) -> Option<M> {
+    let end = memchr::memmem::find(head, format!(",\"{first_left_out}\":").as_bytes())?;
+    serde_json::from_slice(&[&head[..end], b"}}"].concat()).ok()
+}
+
 pub struct Decoder {
+    limit: usize,
     /// `None` between frames, where any byte is noise.
     body: Option<Vec<u8>>,
     escaped: bool,
 }
 
+impl Default for Decoder {
+    fn default() -> Self {
+        Self::with_limit(FRAME_BYTES)
+    }
+}
+
 impl Decoder {
+    pub fn with_limit(limit: usize) -> Self {
+        Self { limit, body: None, escaped: false }
+    }
+
+    pub fn is_inside_frame(&self) -> bool {
+        self.body.is_some()
+    }
+
     /// Consumes `input` up to the end of the next frame. `None` means that more is needed. An error costs one frame.
     pub fn next<M: DeserializeOwned>(&mut self, input: &mut &[u8]) -> Option<Result<Frame<M>, FrameError>> {
         loop {
             let (plain, rest) = input.split_at(next_mark(input).unwrap_or(input.len()));
             *input = rest;
             if let (Some(body), Some((first, others))) = (&mut self.body, plain.split_first()) {
-                if body.len() + plain.len() > FRAME_BYTES {
+                if body.len() + plain.len() > self.limit {
+                    let head = body.iter().chain(plain).skip(1).take(HEAD_BYTES).copied().collect();
                     self.body = None;
-                    return Some(Err(FrameError::TooLong));
+                    return Some(Err(FrameError::TooLong { limit: self.limit, head }));
                 }
                 body.push(if std::mem::take(&mut self.escaped) { first ^ ESCAPE_MASK } else { *first });
                 body.extend_from_slice(others);
@@ -130,12 +154,14 @@ mod tests {
 
     #[test]
     fn a_frame_that_is_too_long_is_let_go_and_costs_no_other() {
-        let mut decoder = Decoder { body: Some(vec![0; FRAME_BYTES]), escaped: false };
-        let mut wire = b"more of it\xFA".to_vec();
+        let mut decoder = Decoder::with_limit(100);
+        let mut wire = Vec::new();
+        encode_message(&serde_json::json!({"said": {"id": 7, "text": "x".repeat(1000)}}), &mut wire);
         encode_message(&"next", &mut wire);
         let mut input = &wire[..];
-        assert!(matches!(decoder.next::<String>(&mut input), Some(Err(FrameError::TooLong))));
-        assert!(decoder.body.is_none());
+        let Some(Err(FrameError::TooLong { head, .. })) = decoder.next::<String>(&mut input) else { panic!() };
+        assert_eq!(parse_head(&head, "text"), Some(serde_json::json!({"said": {"id": 7}})));
+        assert!(!decoder.is_inside_frame());
         assert_eq!(decoder.next(&mut input).unwrap().unwrap(), Frame::Message("next".to_owned()));
     }
 
@@ -149,7 +175,8 @@ mod tests {
             let mut wire = noise;
             encode_data(pipe, &data, &mut wire);
             encode_message(&text, &mut wire);
-            let (mut decoder, mut frames) = (Decoder::default(), Vec::new());
+            let mut decoder = Decoder::default();
+            let mut frames = Vec::new();
             for mut chunk in wire.chunks(step) {
                 frames.extend(std::iter::from_fn(|| decoder.next::<String>(&mut chunk)).flatten());
             }
@@ -169,7 +196,8 @@ mod tests {
         #[test]
         fn any_stream_reads_the_same_however_it_is_split(wire in garble(), step in 1..20usize) {
             let read = |step| {
-                let (mut decoder, mut frames) = (Decoder::default(), Vec::new());
+                let mut decoder = Decoder::default();
+                let mut frames = Vec::new();
                 for mut chunk in wire.chunks(step) {
                     frames.extend(std::iter::from_fn(|| decoder.next::<FromGuest>(&mut chunk)).map(Result::ok));
                     assert!(chunk.is_empty());

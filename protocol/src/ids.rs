@@ -33,7 +33,7 @@ macro_rules! ids {
     )*};
 }
 
-ids!(ActionId, CheckpointId, ConversationId, RuntimeId);
+ids!(ActionId, CheckpointId, ConversationId, ProjectId, RuntimeId);
 
 /// Whose shells, interpreter and secrets an action uses: a conversation's, or with `None` the runtime's own.
 pub type Scope = Option<ConversationId>;

@@ -1,8 +1,10 @@
 //! An action's one outcome.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{ActionId, Code, Error, action::is_default};
+use crate::{ActionId, Code, Error, Remark, action::is_default};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
@@ -42,6 +44,9 @@ pub struct Observation {
     /// What Lifeboat did unasked, such as answering an installer's question.
     #[serde(default, skip_serializing_if = "is_default")]
     pub notes: Vec<String>,
+    /// The facts that `notes` and `suggestions` put into words. Outcomes of release 0.1.0 have only the words.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remarks: Vec<Remark>,
     /// The `expect` pattern that ended the wait. `output` stops before its match.
     #[serde(default, skip_serializing_if = "is_default")]
     pub matched: Option<String>,
@@ -60,6 +65,9 @@ pub struct Observation {
     /// The length of the file that was read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub total_lines: Option<u64>,
+    /// What `stat` found.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stat: Option<FileFacts>,
     /// What `list` or `glob` found.
     #[serde(default, skip_serializing_if = "is_default")]
     pub entries: Option<Vec<Entry>>,
@@ -74,10 +82,61 @@ pub struct Observation {
     /// An MCP server's own answer: a tool's result, or its list of tools.
     #[serde(default, skip_serializing_if = "is_default")]
     pub result: Option<serde_json::Value>,
+    /// The process that the action names, or those that are running for `process_list`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub processes: Option<Vec<Process>>,
+    /// For a `python` action with `notebook`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cell: Option<Box<Cell>>,
 }
 
-/// The note on an `input` that came too late.
-pub const NOT_TYPED: &str = "The command had already ended, so the text was not typed.";
+/// What a cell gave besides what it printed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+pub struct Cell {
+    /// How many cells its interpreter has run, with this one.
+    pub count: u64,
+    pub results: Vec<CellResult>,
+    pub exception: Option<Exception>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+pub struct CellResult {
+    /// It is the last expression's value, and not something that was displayed.
+    pub is_value: bool,
+    /// By media type. Pictures and PDFs are in base64.
+    pub forms: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+pub struct Exception {
+    pub name: String,
+    pub value: String,
+    pub traceback: String,
+}
+
+/// One that `process_start` started.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+pub struct Process {
+    pub pid: u32,
+    pub argv: Vec<String>,
+    pub cwd: String,
+    /// Set once it has exited and its output is closed.
+    pub end: Option<ProcessEnd>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+pub struct ProcessEnd {
+    /// Death by signal N is 128+N.
+    pub exit_code: i32,
+    pub signal: Option<i32>,
+    pub timed_out: bool,
+    pub oom_killed: bool,
+}
 
 /// What a shell's prompt might show.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +157,36 @@ impl Observation {
 
     pub fn failed(action_id: ActionId, error: Error) -> Self {
         Self { error: Some(error.into()), ..Self::new(action_id, Status::Failed) }
+    }
+
+    /// Adds a remark, with its words in `notes` or `suggestions`.
+    pub fn remark(&mut self, remark: Remark) {
+        self.remarks = self.all_remarks();
+        self.notes.extend(remark.note());
+        self.suggestions.extend(remark.suggestions());
+        self.remarks.push(remark);
+    }
+
+    /// Decide by these, never by `notes` or `suggestions`. Unlike the field, they are right for every release.
+    pub fn all_remarks(&self) -> Vec<Remark> {
+        if self.remarks.is_empty() {
+            Remark::of_first_release(&self.notes, &self.suggestions)
+        } else {
+            self.remarks.clone()
+        }
+    }
+
+    pub fn has_remark(&self, remark: &Remark) -> bool {
+        self.all_remarks().contains(remark)
+    }
+
+    /// The field that holds a stream's text.
+    pub fn text_mut(&mut self, stream: Stream) -> &mut String {
+        match stream {
+            Stream::Output => &mut self.output,
+            Stream::Stdout => self.stdout.get_or_insert_default(),
+            Stream::Stderr => self.stderr.get_or_insert_default(),
+        }
     }
 
     /// The recovery notices as text, for a dialect or a model that has no field for them.
@@ -147,6 +236,9 @@ pub struct Recovery {
     pub lost: Vec<Loss>,
     /// The same in words that a model can act on.
     pub message: String,
+    /// Set if it befell another runtime of the project: that service, or `(volumes)`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,6 +253,8 @@ pub enum Cause {
     NodeLost,
     /// A caller asked for a migration, or the runtime was stopped while idle.
     Requested,
+    /// The server's store went back in time, as when a backup is restored.
+    StoreRollback,
 }
 
 /// The steps of the ladder, cheapest first.
@@ -173,6 +267,8 @@ pub enum Method {
     Restart,
     Migrate,
     Reset,
+    /// No step of the ladder: a caller had the files taken back to an earlier step of their history.
+    Rewind,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -183,6 +279,10 @@ pub enum Loss {
     ShellState,
     FilesOutsideWorkspace,
     Workspace,
+    /// The engine's host went down, so what had not reached its disk may be missing.
+    RecentWrites,
+    /// Actions ran that the server's store no longer has.
+    Log,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -192,6 +292,8 @@ pub struct Entry {
     pub path: String,
     pub kind: EntryKind,
     pub size: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub facts: Option<Box<FileFacts>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -202,6 +304,55 @@ pub enum EntryKind {
     Directory,
     Symlink,
     Other,
+}
+
+impl EntryKind {
+    /// From the `st_mode` of a Linux file.
+    pub fn of_mode(mode: u32) -> Self {
+        match mode & 0o170_000 {
+            0o100_000 => Self::File,
+            0o040_000 => Self::Directory,
+            0o120_000 => Self::Symlink,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// Of the file that a path leads to. A link that leads nowhere is described itself.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+pub struct FileFacts {
+    pub kind: EntryKind,
+    /// 0 for all but a file.
+    pub size: u64,
+    /// The permission bits, as a number: 493 is `0o755`.
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+    /// The names of `uid` and `gid`, where the image has them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub owner: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<String>,
+    /// In seconds since 1970.
+    pub modified: i64,
+    /// What the path holds, if it is a symbolic link.
+    pub link_target: Option<String>,
+}
+
+impl std::fmt::Display for FileFacts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if let Some(target) = &self.link_target {
+            write!(f, "a link to {target}, which is ")?;
+        }
+        match self.kind {
+            EntryKind::File => write!(f, "a file of {} bytes", self.size)?,
+            EntryKind::Directory => write!(f, "a folder")?,
+            EntryKind::Symlink => return write!(f, "not there"),
+            EntryKind::Other => write!(f, "a pipe, a socket or a device")?,
+        }
+        write!(f, ", with mode {:o} and owner {}:{}", self.mode, self.uid, self.gid)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use crate::action::is_default;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FailureClass {
@@ -52,6 +54,33 @@ pub struct Assistant {
     pub reasoning: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thoughts: Option<Thoughts>,
+    /// What OpenAI's Responses says that `text` is: `commentary` or `final_answer`. It demands that back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub finish: Finish,
+}
+
+/// Why a reply ends.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    #[default]
+    Complete,
+    /// Cut off at the limit on output, perhaps within its last call.
+    Length,
+    /// The model has more to say, or the provider gave a reason that is not known to mean an ending.
+    Unfinished,
+}
+
+/// What a provider refused in a history, and so is left out from then on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Repair {
+    /// The images before the model's last reply.
+    SeenImages,
+    Images,
+    Thoughts,
 }
 
 /// Signed or encrypted reasoning, which the provider demands back.
@@ -92,4 +121,16 @@ pub struct Usage {
     pub cache_read: u64,
     pub cache_write: u64,
     pub reasoning: u64,
+}
+
+impl Usage {
+    pub fn plus(self, more: Self) -> Self {
+        Self {
+            prompt: self.prompt.saturating_add(more.prompt),
+            completion: self.completion.saturating_add(more.completion),
+            cache_read: self.cache_read.saturating_add(more.cache_read),
+            cache_write: self.cache_write.saturating_add(more.cache_write),
+            reasoning: self.reasoning.saturating_add(more.reasoning),
+        }
+    }
 }

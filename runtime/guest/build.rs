@@ -1,4 +1,4 @@
-//! Tells `lifeboat-runtime`'s build script where this crate is, wherever Cargo has put it.
+//! Tells `lifeboat-guest-binary`'s build script where this crate is, wherever Cargo has put it.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

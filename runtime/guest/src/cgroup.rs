@@ -4,9 +4,8 @@ use std::{
     fs::{self, File},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    str::FromStr,
 };
-
-use crate::procfs::field;
 
 /// The figures that are read come within this much of the longest file, `memory.stat`.
 const FILE_BYTES: usize = 4096;
@@ -34,6 +33,11 @@ impl Cgroups {
         self.open("", name)
     }
 
+    /// `None` if there is none, or it cannot be read.
+    pub fn memory_limit(&self) -> Option<u64> {
+        self.v1("memory", "memory.limit_in_bytes").or_else(|| self.v2("memory.max"))?.read("")
+    }
+
     fn open(&self, controller: &str, name: &str) -> Option<Gauge> {
         let group = self.memberships.lines().find_map(|line| {
             let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
@@ -51,5 +55,24 @@ impl Gauge {
         let mut text = [0; FILE_BYTES];
         let length = self.0.read_at(&mut text, 0).ok()?;
         field(&String::from_utf8_lossy(&text[..length]), label)
+    }
+}
+
+/// The word after `name`, on the first line that starts with it.
+pub fn field<T: FromStr>(text: &str, name: &str) -> Option<T> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}
+
+/// Counts the processes of the guest's cgroup that the kernel has killed for want of memory.
+pub struct OomKills(Option<Gauge>);
+
+impl OomKills {
+    pub fn open() -> Self {
+        let groups = Cgroups::own();
+        Self(groups.v1("memory", "memory.oom_control").or_else(|| groups.v2("memory.events")))
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.as_ref().and_then(|gauge| gauge.read("oom_kill ")).unwrap_or(0)
     }
 }

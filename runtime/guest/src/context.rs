@@ -1,33 +1,60 @@
 //! What every task shares, and the one way for an action to end.
 
-use std::{borrow::Cow, path::PathBuf};
+use std::path::PathBuf;
 
 use lifeboat_protocol::{ActionId, Code, Error, Observation, Status, message::FromGuest};
 
-use crate::{cli::Role, journal::Journal, link::Link, logs::Logs, procfs::OomKills, sandbox::Sandbox};
+use crate::{
+    cgroup::OomKills,
+    delivery::Delivery,
+    journal::{Journal, RealDisk, Role},
+    link::Link,
+    logs::Logs,
+    pipes::egress::Proxy,
+    processes::Outputs,
+    sandbox::Sandbox,
+    spools::Spools,
+};
 
 pub struct Context {
     pub role: Role,
+    /// Until then it only serves the scanner.
+    pub has_begun_work: bool,
     pub state_dir: PathBuf,
     pub link: Link,
-    pub journal: Journal,
+    pub journal: Journal<RealDisk>,
+    pub delivery: Delivery,
+    pub spools: Spools,
     pub logs: Logs,
     pub sandbox: Sandbox,
     pub oom_kills: OomKills,
+    /// It outlasts every link.
+    pub proxy: Proxy,
+    pub outputs: Outputs,
 }
 
 impl Context {
-    /// Journals an outcome, then sends it. `output`, `stdout` and `stderr` are masked where they are captured.
+    /// Journals an outcome, then sends it. Its output and its remarks were masked where they were made. Paths, names and
+    /// patterns are never masked, since programs act on them.
     pub fn finish(&mut self, mut observation: Observation) {
-        let Observation { error, cwd, path, diff, matched, notes, suggestions, entries, jobs, .. } = &mut observation;
-        let texts = [cwd, path, diff, matched].into_iter().flatten().chain(notes).chain(suggestions);
-        texts
-            .chain(error.iter_mut().map(|error| &mut error.message))
-            .chain(entries.iter_mut().flatten().map(|entry| &mut entry.path))
-            .chain(jobs.iter_mut().flatten().map(|job| &mut job.command))
-            .for_each(|text| self.mask(text));
+        let error = observation.error.iter_mut().map(|error| &mut error.message);
+        let commands = observation.jobs.iter_mut().flatten().map(|job| &mut job.command);
+        error.chain(commands).for_each(|text| self.mask(text));
         self.journal.finish(&mut observation);
-        self.link.send(&FromGuest::Finished(Box::new(observation)));
+        let id = observation.action_id;
+        if self.spools.get(id).is_some() || !self.link.has_room_for_outcome() {
+            self.delivery.queue(id);
+        } else {
+            self.link.send(&FromGuest::Finished(Box::new(observation)));
+        }
+    }
+
+    /// Sends the outcomes that are waiting, as far as the link has room.
+    pub fn deliver(&mut self) {
+        self.delivery.send(&mut self.link, |id| {
+            let observation = self.journal.outcome(id, |position, outcome| self.logs.fill(position, outcome))?;
+            Some((observation, self.spools.get(id).cloned()))
+        });
     }
 
     pub fn fail(&mut self, id: ActionId, error: Error) {
@@ -35,9 +62,7 @@ impl Context {
     }
 
     pub fn mask(&self, text: &mut String) {
-        if let Cow::Owned(masked) = self.sandbox.masker.mask(text) {
-            *text = masked;
-        }
+        self.sandbox.masker.mask_in_place(text);
     }
 }
 

@@ -1,6 +1,7 @@
 //! The `exec` action: one process, answered when it ends, whoever still holds its output.
 
 use std::{
+    fs::File,
     io::{self, PipeReader},
     process::{Command, Stdio},
     time::Instant,
@@ -9,8 +10,8 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use lifeboat_protocol::{
     ActionId, Code, Observation, Result, Status,
-    action::Exec,
-    message::{FromGuest, Start},
+    action::{Exec, OnTimeout},
+    message::Start,
     observation::Stream,
 };
 use rustix::process::Pid;
@@ -18,10 +19,11 @@ use rustix::process::Pid;
 use crate::{
     context::{Context, Stopped},
     output::Mode,
+    poll::{Ready, Wants, seconds},
     process::{self, Exit, Launch, spawn_failed},
     recorder::{Format, Recorder},
     stream::{self, Feed, Got},
-    task::{Event, Ready, Task, Wants, seconds},
+    task::{Event, Task},
 };
 
 pub struct Execution {
@@ -33,12 +35,12 @@ pub struct Execution {
     /// `None` once answered.
     recorder: Option<Recorder>,
     deadline: Option<Instant>,
+    on_timeout: OnTimeout,
     stopped: Option<Stopped>,
-    installs: bool,
 }
 
 impl Execution {
-    pub fn start(start: &Start, exec: &Exec, cx: &mut Context) -> Result<Self> {
+    pub fn start(start: &Start, exec: &Exec, payload: Option<File>, cx: &mut Context) -> Result<Self> {
         let mut launch = cx.sandbox.launch(start.scope, exec.user.as_deref(), exec.cwd.as_deref())?;
         if exec.clear_env {
             launch.env.clear();
@@ -48,7 +50,8 @@ impl Execution {
         let decoded = exec.stdin_base64.as_ref().map(|text| BASE64_STANDARD.decode(text)).transpose();
         let input = decoded.map_err(|error| Code::InvalidArgument.because(format!("stdin_base64: {error}")))?;
         let input = input.or_else(|| exec.stdin.clone().map(String::into_bytes));
-        let (stdin, outputs) = connect(&mut command, input, exec.merge_output, &launch).map_err(spawn_failed)?;
+        let (stdin, outputs) =
+            connect(&mut command, input, payload, exec.merge_output, &launch).map_err(spawn_failed)?;
         let format = Format {
             streams: &[Stream::Stdout, Stream::Stderr],
             mode: Mode::Verbatim,
@@ -62,8 +65,8 @@ impl Execution {
             stdin,
             outputs,
             deadline: exec.timeout.map(|timeout| Instant::now() + seconds(timeout)),
+            on_timeout: exec.on_timeout,
             stopped: None,
-            installs: start.plan.installs,
         })
     }
 
@@ -77,7 +80,10 @@ impl Execution {
             recorder.wake(ready, self.deadline, cx);
         }
         if ready.reached(self.deadline) {
-            self.stop(Stopped::TimedOut);
+            match self.on_timeout {
+                OnTimeout::Stop => self.stop(Stopped::TimedOut),
+                OnTimeout::Keep => self.answer(None, cx),
+            }
         }
     }
 
@@ -89,15 +95,18 @@ impl Execution {
         }
     }
 
-    fn answer(&mut self, exit: Exit, cx: &mut Context) {
+    /// With no `exit`, the process is left running.
+    fn answer(&mut self, exit: Option<Exit>, cx: &mut Context) {
         let Some(mut recorder) = self.recorder.take() else { return };
-        (self.stdin, self.deadline) = (Feed::default(), None);
+        self.stdin = Feed::default();
+        self.deadline = None;
         for (stream, pipe) in &self.outputs {
             stream::drain(pipe, |bytes| recorder.push(*stream, bytes, &mut cx.logs));
         }
-        let mut observation = match self.stopped {
-            Some(why) => why.observation(self.id),
-            None => Observation {
+        let mut observation = match (self.stopped, exit) {
+            (Some(why), _) => why.observation(self.id),
+            (None, None) => Observation::new(self.id, Status::Running),
+            (None, Some(exit)) => Observation {
                 exit_code: Some(exit.code),
                 signal: exit.signal,
                 oom_killed: recorder.oom_killed(exit.code, cx),
@@ -107,9 +116,6 @@ impl Execution {
         recorder.end();
         recorder.take(&mut observation, cx);
         recorder.close(&mut cx.logs);
-        if self.installs && observation.exit_code == Some(0) {
-            cx.link.send(&FromGuest::Installed);
-        }
         cx.finish(observation);
     }
 }
@@ -117,16 +123,18 @@ impl Execution {
 fn connect(
     command: &mut Command,
     input: Option<Vec<u8>>,
+    payload: Option<File>,
     merge_output: bool,
     launch: &Launch,
 ) -> io::Result<(Feed, Vec<(Stream, PipeReader)>)> {
     let mut stdin = Feed::default();
     command.stdin(Stdio::null());
-    if let Some(input) = input {
+    if input.is_some() || payload.is_some() {
         let (reader, writer) = stream::pipe_to_child()?;
         command.stdin(launch.give(reader));
         stdin = Feed::new(writer);
-        stdin.push(input);
+        stdin.push(input.unwrap_or_default());
+        payload.into_iter().for_each(|file| stdin.push_file(file));
         stdin.end();
         stdin.flush();
     }
@@ -154,7 +162,7 @@ impl Task for Execution {
     fn handle(&mut self, event: Event<'_>, cx: &mut Context) {
         match event {
             Event::Wake(ready) => self.wake(ready, cx),
-            Event::Exited(pid, exit) if pid == self.pid => self.answer(exit, cx),
+            Event::Exited(pid, exit) if pid == self.pid => self.answer(Some(exit), cx),
             Event::Cancel(id) if id == self.id => self.stop(Stopped::Cancelled),
             _ => {}
         }

@@ -1,24 +1,26 @@
 //! Runs a file action in a child that has become its user, so that a slow disk or a huge tree stalls nothing else.
 
 use std::{
-    fs::DirBuilder,
-    io::{BufWriter, PipeReader, Write},
+    fs::{DirBuilder, File},
+    io::{self, BufWriter, PipeReader, Write},
+    mem,
     os::unix::fs::{DirBuilderExt, chown},
+    path::PathBuf,
 };
 
 use lifeboat_protocol::{
-    Action, ActionId, Code, Observation, Result,
-    action::{Edit, Glob, Grep, Insert, List, Read, Undo, Write as WriteFile},
-    message::Start,
+    Action, ActionId, Code, Observation, Result, limits::DEFAULT_OUTPUT_BYTES, message::Start, observation::Stream,
 };
 use rustix::process::Pid;
 
 use crate::{
     context::{Context, Stopped},
-    files,
+    files::{self, Folders, Surroundings},
+    output::{LongText, Masker, Spool},
+    poll::Wants,
     process::{self, Exit, spawn_failed},
     stream, sys,
-    task::{Event, Task, Wants},
+    task::{Event, Task},
     users::User,
 };
 
@@ -28,55 +30,60 @@ pub struct FileAction {
     /// `None` at its end.
     pipe: Option<PipeReader>,
     answer: Vec<u8>,
+    /// The one that the child writes a long `read` to.
+    spool: Option<Spool>,
     cancelled: bool,
     done: bool,
 }
 
-/// `None` unless it is a file action.
-fn named_user(action: &Action) -> Option<Option<&str>> {
-    match action {
-        Action::Read(Read { user, .. })
-        | Action::Write(WriteFile { user, .. })
-        | Action::Edit(Edit { user, .. })
-        | Action::Insert(Insert { user, .. })
-        | Action::Undo(Undo { user, .. })
-        | Action::List(List { user, .. })
-        | Action::Glob(Glob { user, .. })
-        | Action::Grep(Grep { user, .. }) => Some(user.as_deref()),
-        _ => None,
+/// Each user has an undo folder that no other can read.
+pub fn undo_dir(user: &User, cx: &Context) -> PathBuf {
+    let dir = cx.state_dir.join(format!("undo-{}", user.uid));
+    if DirBuilder::new().mode(0o700).create(&dir).is_ok() {
+        _ = chown(&dir, Some(user.uid), None);
     }
+    dir
 }
 
-/// Each user has an undo folder that no other can read.
-pub fn files_context(user: &User, cx: &Context) -> files::Context {
-    let undo_dir = cx.state_dir.join(format!("undo-{}", user.uid));
-    if DirBuilder::new().mode(0o700).create(&undo_dir).is_ok() {
-        _ = chown(&undo_dir, Some(user.uid), None);
-    }
-    files::Context { working_dir: cx.sandbox.working_dir.clone(), undo_dir }
+/// Carries out the file action on stdin, and prints its outcome. So a cell can change files just as the actions do.
+pub fn for_a_program(undo_dir: PathBuf) -> io::Result<()> {
+    let action = serde_json::from_reader(io::stdin().lock())?;
+    let working = std::env::current_dir().unwrap_or_default();
+    let folders = Folders { working, home: std::env::var_os("HOME").unwrap_or_default().into() };
+    let surroundings = Surroundings { folders, undo_dir, masker: Masker::default(), payload: None, spool: None };
+    let (observation, _) = files::perform(ActionId::default(), &action, surroundings);
+    Ok(serde_json::to_writer(io::stdout().lock(), &observation)?)
 }
 
 impl FileAction {
-    pub fn serves(action: &Action) -> bool {
-        named_user(action).is_some()
-    }
-
-    pub fn start(start: &Start, cx: &Context) -> Result<Self> {
-        let user = cx.sandbox.user(named_user(&start.action).flatten())?;
-        let working_dir = cx.sandbox.working_dir_of(start.scope).to_owned();
-        let context = files::Context { working_dir, ..files_context(&user, cx) };
+    pub fn start(start: &Start, payload: Option<File>, cx: &Context) -> Result<Self> {
+        let user = cx.sandbox.user_for_files(start.action.user())?;
+        let undo_dir = undo_dir(&user, cx);
+        let may_be_long =
+            matches!(&start.action, Action::Read(read) if read.max_output_bytes > Some(DEFAULT_OUTPUT_BYTES));
+        let mut spool = may_be_long.then(|| cx.spools.new_spool());
         let (reader, writer) = stream::pipe_from_child().map_err(spawn_failed)?;
-        let pid = process::fork_as(&user, &[sys::raw(&writer)], |became_user| {
-            let mut observation = match became_user {
-                Ok(()) => files::perform(start.id, &start.action, &context, &cx.sandbox.masker),
-                Err(error) => Observation::failed(start.id, error),
+        let mut keep = vec![sys::raw(&writer)];
+        keep.extend(payload.as_ref().map(sys::raw));
+        keep.extend(spool.as_mut().and_then(|spool| spool.open().ok()).map(sys::raw));
+        let pid = process::fork_as(&user, &keep, |became_user| {
+            let surroundings = Surroundings {
+                folders: cx.sandbox.folders(start.scope, &user),
+                undo_dir,
+                masker: cx.sandbox.masker.for_scope(start.scope),
+                payload,
+                // Only the child's copy is taken.
+                spool: spool.take(),
             };
-            cx.mask(&mut observation.output);
+            let answer = match became_user {
+                Ok(()) => files::perform(start.id, &start.action, surroundings),
+                Err(error) => (Observation::failed(start.id, error), None),
+            };
             let mut writer = BufWriter::new(&writer);
-            serde_json::to_writer(&mut writer, &observation)?;
+            serde_json::to_writer(&mut writer, &answer)?;
             writer.flush()
         })?;
-        Ok(Self { id: start.id, pid, pipe: Some(reader), answer: Vec::new(), cancelled: false, done: false })
+        Ok(Self { id: start.id, pid, pipe: Some(reader), answer: Vec::new(), spool, cancelled: false, done: false })
     }
 
     fn finish(&mut self, exit: Exit, cx: &mut Context) {
@@ -84,13 +91,21 @@ impl FileAction {
             stream::drain(pipe, |bytes| self.answer.extend(bytes));
         }
         self.done = true;
-        cx.finish(serde_json::from_slice(&self.answer).unwrap_or_else(|_| {
-            if self.cancelled {
-                return Stopped::Cancelled.observation(self.id);
+        let answer = serde_json::from_slice::<(Observation, Option<LongText>)>(&mem::take(&mut self.answer));
+        let observation = match answer {
+            Ok((mut observation, long)) => {
+                let long = long.zip(self.spool.take()).and_then(|(text, spool)| spool.hand_over(text));
+                cx.spools.keep(&mut observation, long.map(|text| (Stream::Output, text)).into_iter().collect());
+                observation
             }
-            let detail = format!("the process that did this ended with status {}, perhaps out of memory", exit.code);
-            Observation::failed(self.id, Code::IoError.because(detail))
-        }));
+            Err(_) if self.cancelled => Stopped::Cancelled.observation(self.id),
+            Err(_) => {
+                let detail =
+                    format!("the process that did this ended with status {}, perhaps out of memory", exit.code);
+                Observation::failed(self.id, Code::IoError.because(detail))
+            }
+        };
+        cx.finish(observation);
     }
 }
 

@@ -51,5 +51,6 @@ pub fn credentials(secrets: &Secrets, env: impl Fn(&str) -> Option<String>) -> O
         Some(format!("{} {}", quote(&format!("{key}=")), quote(&format!("{key}={helper}"))))
     });
     let settings: Vec<String> = settings.collect();
-    (!settings.is_empty()).then(|| (VARIABLE.to_owned(), settings.join(" ")))
+    let users_own = secrets.get(VARIABLE).cloned().or_else(|| env(VARIABLE));
+    (!settings.is_empty()).then(|| (VARIABLE.to_owned(), [settings, Vec::from_iter(users_own)].concat().join(" ")))
 }

@@ -8,17 +8,20 @@ use std::{
         unix::{fs::PermissionsExt, net::UnixListener},
     },
     path::Path,
+    time::{Duration, Instant},
 };
 
 use lifeboat_protocol::{
     frame::{self, Decoder, Frame, FrameError},
+    limits::FRAME_BYTES,
     message::{FromGuest, PipeId, ToGuest},
 };
 use rustix::{io::ioctl_fionbio, stdio};
 
 use crate::{
+    cgroup::Cgroups,
+    poll::{Ready, Wants},
     stream::{self, Got, Outbox},
-    task::{Ready, Wants},
 };
 
 /// Past this backlog, live output and pipes wait, so that an answer is never far from the front.
@@ -26,6 +29,12 @@ const CONGESTED_BYTES: usize = 256 * 1024;
 /// Live output for a replica stops this far past its last word. Docker holds 1 MB for a reader that is frozen, and then
 /// blocks its calls on the container, the next replica's too.
 const UNANSWERED_BYTES: usize = 512 * 1024;
+/// Past this backlog, outcomes too wait on disk. The pieces of a long one never fill it.
+const OUTCOME_BACKLOG_BYTES: usize = 2 * 1024 * 1024;
+/// While something long arrives, the server hears from the guest this often: twice for each of its heartbeats.
+const RECEIVING_EVERY: Duration = Duration::from_millis(500);
+/// A message is in memory several times over while it is read and started, so it may take this part of the sandbox's.
+const MEMORY_PER_FRAME: u64 = 6;
 
 pub struct Link {
     listener: Option<UnixListener>,
@@ -36,6 +45,7 @@ pub struct Link {
     outbox: Outbox,
     /// Sent since anything was received.
     unanswered_bytes: usize,
+    last_sent: Instant,
     pub serves_replicas: bool,
 }
 
@@ -55,12 +65,12 @@ impl Connection {
 
 impl Link {
     /// Moves the link off the standard descriptors, where any program may write through `/proc/1/fd`.
-    /// A full disk costs only the `side_door`.
-    pub fn on_stdio(side_door: Option<&Path>) -> io::Result<Self> {
+    /// A connection to `socket` can take their place. A full disk costs only that.
+    pub fn on_stdio(socket: Option<&Path>) -> io::Result<Self> {
         let connection = Connection::new(stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?)?;
         let null = File::options().read(true).write(true).open("/dev/null")?;
         stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null))?;
-        Ok(Self::new(side_door.and_then(|path| listen(path).ok()), Some(Connection { standard: true, ..connection })))
+        Ok(Self::new(socket.and_then(|path| listen(path).ok()), Some(Connection { standard: true, ..connection })))
     }
 
     pub fn on_socket(path: &Path) -> io::Result<Self> {
@@ -68,8 +78,17 @@ impl Link {
     }
 
     fn new(listener: Option<UnixListener>, connection: Option<Connection>) -> Self {
-        let (parked, decoder, outbox, unanswered_bytes, serves_replicas) = Default::default();
-        Self { listener, connection, parked, decoder, outbox, unanswered_bytes, serves_replicas }
+        let share = Cgroups::own().memory_limit().and_then(|limit| usize::try_from(limit / MEMORY_PER_FRAME).ok());
+        Self {
+            listener,
+            connection,
+            parked: None,
+            decoder: Decoder::with_limit(share.map_or(FRAME_BYTES, |share| share.min(FRAME_BYTES))),
+            outbox: Outbox::default(),
+            unanswered_bytes: 0,
+            last_sent: Instant::now(),
+            serves_replicas: false,
+        }
     }
 
     pub fn is_connected(&self) -> bool {
@@ -78,6 +97,10 @@ impl Link {
 
     pub fn is_congested(&self) -> bool {
         self.outbox.len() > CONGESTED_BYTES
+    }
+
+    pub fn has_room_for_outcome(&self) -> bool {
+        self.outbox.len() < OUTCOME_BACKLOG_BYTES
     }
 
     pub fn has_room_for_live_output(&self) -> bool {
@@ -98,6 +121,7 @@ impl Link {
             encode(&mut wire);
             self.unanswered_bytes = self.unanswered_bytes.saturating_add(wire.len());
             self.outbox.push(wire);
+            self.last_sent = Instant::now();
         }
     }
 
@@ -131,6 +155,11 @@ impl Link {
                 frames.extend(std::iter::from_fn(|| self.decoder.next(&mut bytes)));
             });
             self.unanswered_bytes = 0;
+            let is_long =
+                self.decoder.is_inside_frame() || frames.iter().any(|frame| matches!(frame, Ok(Frame::Data(..))));
+            if is_long && self.last_sent.elapsed() >= RECEIVING_EVERY {
+                self.send(&FromGuest::Receiving);
+            }
             if got == Got::End {
                 self.connection = None;
                 self.replace(None);

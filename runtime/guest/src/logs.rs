@@ -10,7 +10,10 @@ use std::{
 
 use lifeboat_protocol::{ActionId, Observation, limits::DEFAULT_OUTPUT_BYTES, observation::Stream};
 
-use crate::output::head_and_tail_of_file;
+use crate::{
+    journal::LogPosition,
+    output::{has_spare_room, head_and_tail_of_file},
+};
 
 /// One stream of one action: the most that an observation can return.
 pub const LOG_BYTES: u64 = 64 * 1024 * 1024;
@@ -18,8 +21,6 @@ pub const LOG_BYTES: u64 = 64 * 1024 * 1024;
 const TOTAL_BYTES: u64 = 4 * LOG_BYTES;
 /// Finished logs: more than an agent looks back on.
 const KEPT_LOGS: usize = 256;
-/// Long logs stop short of a full disk, whose last space is better spent on the agent's work.
-const SPARE_DISK_BYTES: u64 = 32 * 1024 * 1024;
 
 pub struct Logs {
     dir: PathBuf,
@@ -50,6 +51,11 @@ impl Logs {
         })
     }
 
+    /// Where a fallback guest also writes all that a command prints.
+    pub fn fallback_path(&self, id: ActionId) -> PathBuf {
+        self.dir.join(format!("backend_fallback_{id}.log"))
+    }
+
     pub fn create(&mut self, path: &Path) -> io::Result<File> {
         // An earlier attempt may have had the same path.
         self.kept.retain(|(kept, _)| kept != path);
@@ -67,8 +73,8 @@ impl Logs {
 
     /// Asks for room for a long log to grow.
     pub fn grant(&mut self, bytes: u64) -> bool {
-        let free = rustix::fs::statvfs(&self.dir).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-        let granted = free > SPARE_DISK_BYTES && self.granted_bytes + bytes <= TOTAL_BYTES;
+        let granted =
+            File::open(&self.dir).is_ok_and(|dir| has_spare_room(&dir)) && self.granted_bytes + bytes <= TOTAL_BYTES;
         if granted {
             self.granted_bytes += bytes;
             self.prune();
@@ -103,25 +109,18 @@ impl Logs {
         self.unwanted.drain(..).for_each(|path| drop(fs::remove_file(path)));
     }
 
-    /// Fills in what a command that is gone had printed, from `offset` on.
-    pub fn recover(&self, command: ActionId, offset: u64, observation: &mut Observation) {
+    /// Fills in what a command that is gone had printed.
+    pub fn fill(&self, LogPosition { command, offset }: LogPosition, observation: &mut Observation) {
         for stream in [Stream::Output, Stream::Stderr, Stream::Stdout] {
             let path = self.path(command, stream);
             let read = File::open(&path).and_then(|file| head_and_tail_of_file(&file, offset, DEFAULT_OUTPUT_BYTES));
             if let Ok(taken) = read {
                 if taken.truncated {
-                    (observation.truncated, observation.log_path) = (true, Self::publish(&path));
+                    observation.truncated = true;
+                    observation.log_path = Self::publish(&path);
                 }
-                set_text(observation, stream, taken.text);
+                *observation.text_mut(stream) = taken.text;
             }
         }
-    }
-}
-
-pub fn set_text(observation: &mut Observation, stream: Stream, text: String) {
-    match stream {
-        Stream::Output => observation.output = text,
-        Stream::Stdout => observation.stdout = Some(text),
-        Stream::Stderr => observation.stderr = Some(text),
     }
 }

@@ -2,14 +2,13 @@
 //! image's settings, and volumes that start with the image's files.
 
 use std::{
-    collections::HashMap,
     env,
-    fs::{self, File, Metadata, Permissions},
+    fs::{self, File, Permissions},
     io::{self, ErrorKind, Write},
     os::{
         fd::AsFd,
         unix::{
-            fs::{MetadataExt, PermissionsExt, chown, lchown, symlink},
+            fs::{PermissionsExt, chown},
             net::UnixStream,
         },
     },
@@ -19,12 +18,13 @@ use std::{
 use lifeboat_protocol::message::BRIDGE_READY;
 use rustix::{
     event::{PollFd, PollFlags, poll},
-    fs::{AtFlags, CWD, FlockOperation, Timespec, Timestamps, flock, utimensat},
+    fs::{FlockOperation, flock},
     io::ioctl_fionbio,
     stdio,
 };
 
 use crate::{
+    files::copy_tree,
     stream::{self, Got, Outbox},
     users::User,
 };
@@ -93,10 +93,12 @@ pub fn fill(state_dir: &Path, user: &str, kept: &[(PathBuf, PathBuf)]) -> io::Re
         let draft = folder.with_extension("part");
         let make = || {
             _ = fs::remove_dir_all(&draft);
-            fs::create_dir_all(&draft)?;
-            match in_image.metadata() {
-                Ok(metadata) => copy_into(in_image, &draft, &mut HashMap::new()).and(imitate(&draft, &metadata))?,
+            fs::create_dir_all(draft.parent().unwrap_or(&draft))?;
+            match in_image.canonicalize() {
+                Ok(source) if source.is_dir() => copy_tree(&source, &draft)?,
+                Ok(_) => return Err(ErrorKind::NotADirectory.into()),
                 Err(error) if error.kind() == ErrorKind::NotFound => {
+                    fs::create_dir(&draft)?;
                     fs::set_permissions(&draft, Permissions::from_mode(0o755))?;
                     chown(&draft, owner.as_ref().map(|user| user.uid), owner.as_ref().map(|user| user.gid))?;
                 }
@@ -109,42 +111,10 @@ pub fn fill(state_dir: &Path, user: &str, kept: &[(PathBuf, PathBuf)]) -> io::Re
     Ok(())
 }
 
-/// Leaves out sockets, FIFOs and devices. `linked` holds the first copy of each file that has several names.
-fn copy_into(source: &Path, target: &Path, linked: &mut HashMap<(u64, u64), PathBuf>) -> io::Result<()> {
-    for entry in fs::read_dir(source)? {
-        let entry = entry?;
-        let (from, to, metadata) = (entry.path(), target.join(entry.file_name()), entry.metadata()?);
-        let identity = (metadata.dev(), metadata.ino());
-        if metadata.is_dir() {
-            fs::create_dir(&to)?;
-            copy_into(&from, &to, linked)?;
-        } else if metadata.is_symlink() {
-            symlink(from.read_link()?, &to)?;
-        } else if let Some(first) = linked.get(&identity) {
-            fs::hard_link(first, &to)?;
-        } else if metadata.is_file() {
-            fs::copy(&from, &to)?;
-            linked.extend((metadata.nlink() > 1).then(|| (identity, to.clone())));
-        } else {
-            continue;
-        }
-        imitate(&to, &metadata)?;
-    }
-    Ok(())
-}
-
-fn imitate(path: &Path, original: &Metadata) -> io::Result<()> {
-    lchown(path, Some(original.uid()), Some(original.gid()))?;
-    if !original.is_symlink() {
-        fs::set_permissions(path, original.permissions())?;
-    }
-    let modified = Timespec { tv_sec: original.mtime(), tv_nsec: original.mtime_nsec() as _ };
-    let times = Timestamps { last_access: modified, last_modification: modified };
-    Ok(utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
-}
-
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::{MetadataExt, symlink};
+
     use super::*;
 
     #[test]
@@ -158,7 +128,8 @@ mod tests {
         symlink("nowhere", at("image/link"))?;
         let kept = [(at("image"), at("claim/a")), (at("absent"), at("claim/b"))];
         fill(&at("state"), "", &kept)?;
-        let (original, copy) = (at("image/bin/tool").metadata()?, at("claim/a/bin/tool").metadata()?);
+        let original = at("image/bin/tool").metadata()?;
+        let copy = at("claim/a/bin/tool").metadata()?;
         assert_eq!((copy.mode(), copy.modified()?, copy.nlink()), (original.mode(), original.modified()?, 2));
         assert_eq!(at("claim/a/link").read_link()?, Path::new("nowhere"));
         assert_eq!(at("claim/b").read_dir()?.count(), 0);

@@ -11,18 +11,30 @@ use std::{
     },
     path::PathBuf,
     process::Command,
+    sync::OnceLock,
 };
 
 use lifeboat_protocol::{Code, Error, Result};
 use rustix::{
     io::Errno,
-    process::{self, Pid, Signal, WaitOptions},
+    process::{self, Pid, Resource, Rlimit, Signal, WaitOptions},
+    thread::{CapabilitySet, remove_capability_from_bounding_set},
 };
 
 use crate::{sys, users::User};
 
 /// Half of the scale: any child goes before the guest, and among children the largest still goes first.
 const OOM_SCORE_ADJUSTMENT: &str = "500";
+
+/// The limit on open descriptors that the guest was started with.
+static ORIGINAL_DESCRIPTOR_LIMIT: OnceLock<Rlimit> = OnceLock::new();
+
+/// Each shell, job and transfer takes several of the guest's descriptors. Programs get the original limit, since some
+/// break with descriptors past 1,023, and others close every possible one at their start.
+pub fn raise_descriptor_limit() {
+    let original = ORIGINAL_DESCRIPTOR_LIMIT.get_or_init(|| process::getrlimit(Resource::Nofile));
+    _ = process::setrlimit(Resource::Nofile, Rlimit { current: original.maximum, ..*original });
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Exit {
@@ -52,6 +64,7 @@ pub struct Launch {
     pub user: User,
     pub cwd: PathBuf,
     pub env: BTreeMap<OsString, OsString>,
+    pub dropped_capabilities: CapabilitySet,
 }
 
 impl Launch {
@@ -59,12 +72,30 @@ impl Launch {
         self.env.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
     }
 
+    /// Sets those that are not set.
+    pub fn add_defaults<'a>(&mut self, variables: impl IntoIterator<Item = (&'a str, &'a str)>) {
+        for (name, value) in variables {
+            self.env.entry(name.into()).or_insert(value.into());
+        }
+    }
+
+    /// `LC_ALL` and `LC_CTYPE` beat it, so any locale that the image names stands.
+    pub fn default_to_utf8(&mut self) {
+        self.add_defaults([("LANG", "C.UTF-8")]);
+    }
+
     /// The caller adds arguments and descriptors, then calls [`Self::spawn`].
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.env);
-        let (user, cwd) = (self.user.clone(), self.cwd.clone());
-        sys::before_exec(&mut command, move || become_child(&user).and_then(|()| std::env::set_current_dir(&cwd)));
+        let user = self.user.clone();
+        let cwd = self.cwd.clone();
+        let dropped = self.dropped_capabilities;
+        sys::before_exec(&mut command, move || {
+            dropped.iter().try_for_each(remove_capability_from_bounding_set)?;
+            become_child(&user)?;
+            std::env::set_current_dir(&cwd)
+        });
         command
     }
 
@@ -83,6 +114,10 @@ impl Launch {
 
     /// The reactor reaps the child, and tells every task of its end.
     pub fn spawn(&self, mut command: Command) -> Result<Pid> {
+        if let Some(&original) = ORIGINAL_DESCRIPTOR_LIMIT.get() {
+            // Last of all steps, since until the `exec` the child has all the guest's descriptors.
+            sys::before_exec(&mut command, move || Ok(process::setrlimit(Resource::Nofile, original)?));
+        }
         command.spawn().map(|child| Pid::from_child(&child)).map_err(|error| {
             let program = command.get_program().display();
             let code = match Errno::from_io_error(&error) {

@@ -1,16 +1,20 @@
 //! What the kernel tells of processes. Any of them may end between two reads.
 
-use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt, path::Path, str::FromStr};
+use std::{
+    collections::BTreeMap,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
 
 use rustix::{
     process::{Pid, Signal, getpid, kill_process},
     time::{ClockId, clock_gettime},
 };
 
-use crate::{
-    cgroup::{Cgroups, Gauge},
-    sys,
-};
+use crate::{cgroup::field, sys};
 
 /// Passes over the process list before giving up on processes that fork faster than they are killed.
 const KILL_ROUNDS: usize = 20;
@@ -26,14 +30,13 @@ pub struct Process {
     /// In clock ticks since boot.
     pub started: u64,
     pub resident_pages: u64,
+    pub threads: u64,
 }
 
 impl Process {
     pub fn read(pid: Pid) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        // The name before the fields may hold any byte.
-        let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        let fields: Vec<&str> = fields.split_whitespace().collect();
+        let status = status(pid)?;
+        let fields: Vec<&str> = status.split_whitespace().collect();
         if fields.first() == Some(&"Z") {
             return None;
         }
@@ -48,6 +51,7 @@ impl Process {
             cpu,
             started: ticks(19)?,
             resident_pages: ticks(21)?,
+            threads: ticks(17)?,
         })
     }
 
@@ -67,6 +71,29 @@ impl Process {
     pub fn kill(&self) {
         _ = kill_process(self.pid, Signal::KILL);
     }
+}
+
+/// The fields of `/proc/PID/stat`, from the state on.
+fn status(pid: Pid) -> Option<String> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name before the fields may hold any byte.
+    str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok().map(|fields| fields.trim_start().to_owned())
+}
+
+/// It is running, is ready to run, or waits for the disk.
+pub fn is_at_work(pid: Pid) -> bool {
+    status(pid).is_some_and(|status| status.starts_with(['R', 'D']))
+}
+
+/// It is gone, or on its way out. The kernel then shows no command line for it.
+pub fn is_ending(pid: Pid) -> bool {
+    const PF_EXITING: u32 = 4;
+    let flags = status(pid).and_then(|status| status.split_whitespace().nth(6)?.parse::<u32>().ok());
+    flags.is_none_or(|flags| flags & PF_EXITING != 0)
+}
+
+pub fn is_stopped(pid: Pid) -> bool {
+    status(pid).is_some_and(|status| status.starts_with(['T', 't']))
 }
 
 /// The live processes, at about one moment.
@@ -117,6 +144,15 @@ pub fn kill_descendants() {
     kill_trees(|process| process.parent == guest);
 }
 
+/// Also waits, for a second at most, until none of them can write any more.
+pub fn end_descendants() {
+    kill_descendants();
+    let began = Instant::now();
+    while family().len() > 1 && began.elapsed() < Duration::from_secs(1) {
+        thread::sleep(Duration::from_micros(200));
+    }
+}
+
 /// The guest and all that descends from it. It adopts orphans, so that is the whole sandbox.
 pub fn family() -> Vec<Process> {
     let guest = getpid();
@@ -125,25 +161,7 @@ pub fn family() -> Vec<Process> {
 
 /// Now, on the clock of [`Process::started`].
 pub fn ticks_since_boot() -> u64 {
-    let (now, rate) = (clock_gettime(ClockId::Boottime), rustix::param::clock_ticks_per_second());
+    let now = clock_gettime(ClockId::Boottime);
+    let rate = rustix::param::clock_ticks_per_second();
     now.tv_sec as u64 * rate + now.tv_nsec as u64 * rate / 1_000_000_000
-}
-
-/// The word after `name`, on the first line that starts with it.
-pub fn field<T: FromStr>(text: &str, name: &str) -> Option<T> {
-    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
-}
-
-/// Counts the processes of the guest's cgroup that the kernel has killed for want of memory.
-pub struct OomKills(Option<Gauge>);
-
-impl OomKills {
-    pub fn open() -> Self {
-        let groups = Cgroups::own();
-        Self(groups.v1("memory", "memory.oom_control").or_else(|| groups.v2("memory.events")))
-    }
-
-    pub fn count(&self) -> u64 {
-        self.0.as_ref().and_then(|gauge| gauge.read("oom_kill ")).unwrap_or(0)
-    }
 }

@@ -5,7 +5,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, Permissions},
+    fs::{self, File, Permissions},
     io,
     os::unix::fs::PermissionsExt,
     time::Instant,
@@ -13,28 +13,41 @@ use std::{
 
 use lifeboat_protocol::{
     Action, ActionId, Code, Error, Result, Scope,
-    frame::{Frame, FrameError},
-    message::{FromGuest, Hello, Outline, PipeId, PipeTarget, SIDE_DOOR, Start, ToGuest, VERSION, Vitals, Welcome},
+    frame::{self, Frame, FrameError},
+    message::{
+        FromGuest, Hello, LINK_SOCKET, PartlyRead, PipeId, PipeTarget, REVISION, Readiness, Start, ToGuest, VERSION,
+        Vitals, Welcome,
+    },
+    nature::RunsIn,
     observation::Job,
 };
 use rustix::process::{getpid, set_child_subreaper};
 
 use crate::{
-    cli::{Options, Role},
+    cgroup::OomKills,
+    cli::Options,
     context::Context,
+    delivery::Delivery,
     exec::Execution,
     file_action::FileAction,
     jobs::Jobs,
-    journal::{self, Claim, Journal},
+    journal::{Claim, Journal, RealDisk, Role},
     link::Link,
     logs::Logs,
-    pipes, process,
-    procfs::{self, OomKills},
-    python::{self, Session},
+    payload::Payload,
+    pipes,
+    poll::{Ready, Wants},
+    process,
+    processes::Processes,
+    procfs,
+    python::{self, Cells, INTERPRETERS},
     sandbox::Sandbox,
+    saved,
+    scrub::Scrubber,
     shell::{self, Shell},
+    spools::Spools,
     sys::{self, Signals},
-    task::{Event, Key, Ready, Task, Wants},
+    task::{Event, Key, Task},
     usage::Meter,
 };
 
@@ -51,6 +64,8 @@ pub struct Reactor {
     ended_jobs: Vec<Job>,
     python_lost: bool,
     meter: Meter,
+    /// Of the `Start` that is to follow.
+    payload: Option<Payload>,
 }
 
 impl Reactor {
@@ -60,18 +75,23 @@ impl Reactor {
         // A full or read-only disk costs the journal, not the guest.
         _ = fs::create_dir_all(&state_dir);
         _ = fs::set_permissions(&state_dir, Permissions::from_mode(0o711));
-        let side_door = (role == Role::Primary).then(|| state_dir.join(SIDE_DOOR));
+        let link_socket = (role == Role::Primary).then(|| state_dir.join(LINK_SOCKET));
+        let meter = Meter::open(&state_dir);
         let cx = Context {
+            proxy: Default::default(),
+            outputs: Default::default(),
             role,
-            journal: Journal::open(&state_dir, role),
+            has_begun_work: false,
+            journal: Journal::open(RealDisk::new(state_dir.join("journal")), role),
+            delivery: Delivery::default(),
+            spools: Spools::open(&state_dir),
             logs: Logs::open(&state_dir),
             sandbox: Sandbox::new(&state_dir),
             oom_kills: OomKills::open(),
-            link: socket.as_deref().map_or_else(|| Link::on_stdio(side_door.as_deref()), Link::on_socket)?,
+            link: socket.as_deref().map_or_else(|| Link::on_stdio(link_socket.as_deref()), Link::on_socket)?,
             state_dir,
         };
-        let python_lost = role == Role::Primary && python::take_lost(&cx.state_dir);
-        let life = journal::random_id();
+        let life = sys::random_id();
         Ok(Self {
             cx,
             signals,
@@ -80,8 +100,9 @@ impl Reactor {
             greeted: false,
             term: 0,
             ended_jobs: Vec::new(),
-            python_lost,
-            meter: Meter::open(),
+            python_lost: false,
+            meter,
+            payload: None,
         })
     }
 
@@ -90,6 +111,7 @@ impl Reactor {
             if !self.cx.link.is_connected() {
                 self.close_pipes();
             }
+            self.cx.deliver();
             self.cx.link.flush();
             self.cx.logs.sweep();
             self.tasks.retain(|_, task| !task.is_done());
@@ -116,9 +138,13 @@ impl Reactor {
         }
         for frame in self.cx.link.receive(&ready) {
             match frame {
-                Ok(Frame::Message(message)) => self.obey(message),
-                Ok(Frame::Data(pipe, data)) => self.tell(&Key::Pipe(pipe), Event::Data(data)),
-                Err(FrameError::Message { error, json }) if self.greeted => self.refuse(&json, &error),
+                Ok(Frame::Message(message)) => self.handle(message),
+                Ok(Frame::Data(pipe, data)) => match self.payload.as_mut().filter(|payload| payload.pipe == pipe) {
+                    Some(payload) => payload.push(&data),
+                    None => self.tell(&Key::Pipe(pipe), Event::Data(data)),
+                },
+                Err(FrameError::Message { error, json }) if self.greeted => self.refuse_unknown(&json, &error),
+                Err(FrameError::TooLong { limit, head }) if self.greeted => self.refuse_too_long(&head, limit),
                 Err(_) => {}
             }
         }
@@ -131,6 +157,7 @@ impl Reactor {
         let own = wants.share(|wants| {
             wants.read(&self.signals);
             self.cx.link.wants(wants);
+            wants.wake_at(self.cx.delivery.has_work(&self.cx.link).then(Instant::now));
         });
         let shares: Vec<_> = self.tasks.values().map(|task| wants.share(|wants| task.wants(wants, &self.cx))).collect();
         wants.wait();
@@ -158,23 +185,31 @@ impl Reactor {
         self.close(|key| matches!(key, Key::Pipe(_)));
     }
 
-    fn obey(&mut self, message: ToGuest) {
+    fn handle(&mut self, message: ToGuest) {
         match message {
-            ToGuest::Hello(hello) if hello.term < self.term => {}
+            // A server without replicas has the term 0, and no other server to be replaced by.
+            ToGuest::Hello(hello) if (1..self.term).contains(&hello.term) => {}
             ToGuest::Start(start) if start.term < self.term => {}
             ToGuest::Hello(hello) => self.greet(hello),
             _ if !self.greeted => {}
+            // What was on its way before the guest was told to start over.
+            ToGuest::Start(_) | ToGuest::SetSecrets(..) if !self.cx.has_begun_work => {}
             ToGuest::Ping => self.pong(),
             ToGuest::Start(start) => self.start(start),
             ToGuest::Cancel(id) => self.tell_all(|| Event::Cancel(id)),
-            ToGuest::Acknowledge(id) => self.cx.journal.acknowledge(id),
+            ToGuest::BeginPayload(pipe) => self.payload = Some(Payload::begin(pipe, &self.cx.spools)),
+            ToGuest::Acknowledge(id) => {
+                self.cx.spools.forget(id);
+                self.cx.journal.acknowledge(id);
+            }
             ToGuest::SetSecrets(scope, secrets) => {
                 self.cx.sandbox.set_secrets(scope, secrets);
-                self.tell_all(|| Event::SecretsChanged);
+                self.secrets_changed();
             }
+            ToGuest::StartEntrypoint(wanted) => self.tell(&Key::Jobs, Event::StartEntrypoint(wanted)),
             ToGuest::CloseScope(scope) => {
                 self.close(|key| key.scope() == Some(scope));
-                shell::forget_scope(&self.cx.state_dir, scope);
+                saved::forget_scope(&self.cx.state_dir, scope);
                 self.cx.sandbox.set_working_dir(scope, None);
                 if scope.is_some() {
                     self.cx.sandbox.set_secrets(scope, BTreeMap::new());
@@ -197,19 +232,21 @@ impl Reactor {
         }
     }
 
-    /// Answers a message that only a later release could obey.
-    fn refuse(&mut self, json: &[u8], fault: &serde_json::Error) {
+    fn secrets_changed(&mut self) {
+        self.tell_all(|| Event::SecretsChanged);
+        if self.cx.sandbox.masker.hides_anything() {
+            shell::conceal_saved_states(&self.cx.state_dir, |scope| self.cx.sandbox.reachable_secrets(scope));
+        }
+    }
+
+    /// Answers a message that only a later release could carry out.
+    fn refuse_unknown(&mut self, json: &[u8], fault: &serde_json::Error) {
         let error = Code::Unsupported.because(format!(
             "the sandbox's guest is older than the server, and cannot read this request; \
              migrate the runtime to give it a new one ({fault})"
         ));
         match serde_json::from_slice(json) {
-            Ok(Outline::Start { id, attempt, term }) => {
-                if term >= self.term && self.claim(id, attempt) {
-                    self.cx.fail(id, error);
-                }
-            }
-            Ok(Outline::OpenPipe { pipe }) => self.refuse_pipe(pipe, error),
+            Ok(request) => self.refuse(request, error),
             Err(_) => {
                 let name = json.split(|&byte| byte == b'"').nth(1).unwrap_or_default();
                 self.cx.link.send(&FromGuest::Unreadable(String::from_utf8_lossy(name).into_owned()));
@@ -217,9 +254,28 @@ impl Reactor {
         }
     }
 
+    fn refuse_too_long(&mut self, head: &[u8], limit: usize) {
+        if let Some(request) = frame::parse_head(head, "scope") {
+            let detail = format!("the request is over {limit} bytes, which is too much for this sandbox's memory");
+            self.refuse(request, Code::InvalidArgument.because(detail));
+        }
+    }
+
+    fn refuse(&mut self, request: PartlyRead, error: Error) {
+        match request {
+            PartlyRead::Start { id, attempt, term } => {
+                if term >= self.term && self.claim(id, attempt, None) {
+                    self.cx.fail(id, error);
+                }
+            }
+            PartlyRead::OpenPipe { pipe } => self.refuse_pipe(pipe, error),
+        }
+    }
+
     fn open_pipe(&mut self, pipe: PipeId, scope: Scope, target: PipeTarget) {
         let others = self.tasks.keys().filter(|key| matches!(key, Key::Pipe(_))).count();
-        match pipes::open(pipe, scope, target, others, &mut self.cx) {
+        let resting: Vec<_> = self.tasks.values().filter_map(|task| task.resting()).collect();
+        match pipes::open(pipe, scope, target, others, &resting, &mut self.cx) {
             Ok(task) => drop(self.tasks.insert(Key::Pipe(pipe), task)),
             Err(error) => self.refuse_pipe(pipe, error),
         }
@@ -230,38 +286,82 @@ impl Reactor {
         self.cx.link.send(&FromGuest::PipeClosed { pipe, error: Some(error), exit_code: None });
     }
 
-    fn greet(&mut self, hello: Hello) {
+    /// Leaves the guest as a new one would be, but for its link and its journal.
+    fn start_over(&mut self) {
+        procfs::end_descendants();
+        // Closing them would make them forget their saved state.
+        self.tasks.clear();
+        self.life = sys::random_id();
+        self.cx.has_begun_work = false;
+    }
+
+    fn greet(&mut self, mut hello: Hello) {
+        if hello.readiness == Readiness::Outdated {
+            self.start_over();
+        }
         self.close_pipes();
         let nonce = hello.nonce;
-        (self.term, self.cx.link.serves_replicas) = (hello.term, hello.term > 0);
+        self.term = hello.term;
+        self.cx.link.serves_replicas = hello.term > 0;
         self.cx.link.discard_unsent();
-        self.cx.sandbox.configure(hello);
-        self.tell_all(|| Event::SecretsChanged);
-        if !self.greeted && self.cx.role == Role::Primary {
-            let (jobs, ended) = Jobs::recover(&mut self.cx);
-            self.tasks.insert(Key::Jobs, Box::new(jobs));
-            self.ended_jobs = ended;
-        }
+        self.cx.delivery = Delivery::default();
+        self.payload = None;
         self.greeted = true;
-        let (claimed, outcomes) = self.cx.journal.review(&self.cx.logs);
+        let is_waiting =
+            !self.cx.has_begun_work && hello.readiness != Readiness::Ready && self.cx.role == Role::Primary;
+        let claimed = self.cx.journal.review();
+        if !is_waiting {
+            if let Some(authorities) = hello.authorities.take() {
+                pipes::egress::set_up(&authorities, &mut hello.env, &mut self.cx);
+            }
+            self.take_up_work(hello, &claimed);
+        }
         let welcome = Welcome {
             version: VERSION,
+            revision: REVISION,
             nonce,
             life: self.life.clone(),
             epoch: self.cx.journal.epoch(),
             claimed,
-            fault: self.cx.sandbox.fault(),
+            claim_log: Some(self.cx.journal.claim_log().summary()),
+            fault: if is_waiting { None } else { self.cx.sandbox.fault() },
             ended_jobs: self.ended_jobs.clone(),
             shell_state_lost: self.python_lost || shell::any_state_lost(&self.cx.state_dir),
+            is_waiting,
         };
         self.cx.link.send(&FromGuest::Welcome(welcome));
-        outcomes.into_iter().for_each(|outcome| self.cx.link.send(&FromGuest::Finished(outcome.into())));
+        self.cx.deliver();
+    }
+
+    fn take_up_work(&mut self, mut hello: Hello, claimed: &[ActionId]) {
+        let entrypoint = hello.entrypoint.take();
+        let is_first = !std::mem::replace(&mut self.cx.has_begun_work, true) && self.cx.role == Role::Primary;
+        if is_first {
+            // Its saved state may have been restored since the guest's start.
+            self.cx.sandbox = Sandbox::new(&self.cx.state_dir);
+            self.python_lost = python::take_lost(&self.cx.state_dir);
+            self.tasks.insert(Key::Scrubber, Box::new(Scrubber::default()));
+        }
+        self.cx.sandbox.configure(hello);
+        self.secrets_changed();
+        self.cx.spools.load(claimed);
+        if is_first {
+            self.cx.spools.remove_strays();
+            let (jobs, ended) = Jobs::recover(entrypoint, &mut self.cx);
+            self.tasks.insert(Key::Jobs, Box::new(jobs));
+            self.tasks.insert(Key::Processes, Box::new(Processes::open(&mut self.cx)));
+            self.ended_jobs = ended;
+        } else if let Some(wanted) = entrypoint {
+            self.tell(&Key::Jobs, Event::StartEntrypoint(wanted));
+        }
+        claimed.iter().for_each(|&id| self.cx.delivery.queue(id));
     }
 
     fn pong(&mut self) {
-        for outcome in self.cx.journal.foreign_outcomes(&self.cx.logs) {
-            self.cx.link.send(&FromGuest::Finished(outcome.into()));
-        }
+        let foreign = self.cx.journal.foreign_claims();
+        self.cx.spools.load(&foreign);
+        foreign.into_iter().for_each(|id| self.cx.delivery.queue(id));
+        self.cx.deliver();
         let busy = !self.cx.journal.running().is_empty() || self.tasks.values().any(|task| task.is_busy());
         let fault = self.cx.sandbox.fault();
         if busy {
@@ -269,59 +369,81 @@ impl Reactor {
         }
         // A fallback guest is not the ancestor of the sandbox's processes.
         let usage = (self.cx.role == Role::Primary).then(|| self.meter.read());
-        self.cx.link.send(&FromGuest::Pong(Vitals { busy, fault, usage }));
+        let claims = Some(self.cx.journal.claim_log().count());
+        self.cx.link.send(&FromGuest::Pong(Vitals { busy, fault, usage, claims }));
         if !busy {
             sys::release_memory();
         }
     }
 
     /// False if this attempt, or a later one, is already claimed.
-    fn claim(&mut self, id: ActionId, attempt: u32) -> bool {
-        match self.cx.journal.claim(id, attempt) {
+    fn claim(&mut self, id: ActionId, attempt: u32, scope: Scope) -> bool {
+        match self.cx.journal.claim(id, attempt, scope) {
             Claim::Taken => return false,
+            Claim::Refused(outcome) => {
+                self.cx.link.send(&FromGuest::Finished(outcome));
+                return false;
+            }
             Claim::Recorded => {}
             Claim::Unrecorded(epoch) => {
                 self.cx.link.send(&FromGuest::Epoch(epoch));
                 self.cx.link.flush();
             }
         }
+        // An earlier attempt may have got as far as keeping its output.
+        self.cx.spools.forget(id);
         true
     }
 
     fn start(&mut self, start: Box<Start>) {
         let id = start.id;
         self.meter.expect_new_processes();
-        if self.claim(id, start.attempt)
-            && let Err(error) = self.begin(start)
+        let payload = start.plan.payload_bytes.map(|bytes| Payload::whole(self.payload.take(), bytes)).transpose();
+        if self.claim(id, start.attempt, start.scope)
+            && let Err(error) = payload.and_then(|payload| self.begin(start, payload))
         {
             self.cx.fail(id, error);
         }
     }
 
-    fn begin(&mut self, start: Box<Start>) -> Result<()> {
+    fn begin(&mut self, start: Box<Start>, payload: Option<File>) -> Result<()> {
         let cx = &mut self.cx;
-        cx.sandbox.set_working_dir(start.scope, start.plan.working_dir.as_deref());
-        if let Some(name) = start.action.shell() {
-            let shell = self.tasks.entry(Key::Shell(start.scope, name.into()));
-            shell.or_insert_with(|| Box::new(Shell::new(start.scope, name, cx))).handle(Event::Start(start), cx);
-            return Ok(());
+        let Start { id, scope, .. } = *start;
+        cx.sandbox.set_working_dir(scope, start.plan.working_dir.as_deref());
+        // Jobs, processes and interpreters live in the primary guest, out of a fallback's reach.
+        let is_primary = cx.role == Role::Primary;
+        match (start.action.nature().runs_in, &start.action) {
+            (RunsIn::Shell, action) => {
+                let name = action.shell().unwrap_or_default();
+                let shell = self.tasks.entry(Key::Shell(scope, name.into()));
+                shell.or_insert_with(|| Box::new(Shell::new(scope, name, cx))).handle(Event::Start(start), cx);
+            }
+            (RunsIn::Jobs, _) if is_primary => self.tell(&Key::Jobs, Event::Start(start)),
+            (RunsIn::Processes, _) if is_primary => self.tell(&Key::Processes, Event::Start(start)),
+            (RunsIn::Python, _) if is_primary => self.tell_interpreter(start)?,
+            (RunsIn::Exec, Action::Exec(exec)) => {
+                self.tasks.insert(Key::Action(id), Box::new(Execution::start(&start, exec, payload, cx)?));
+            }
+            (RunsIn::Files, _) => {
+                self.tasks.insert(Key::Action(id), Box::new(FileAction::start(&start, payload, cx)?));
+            }
+            (RunsIn::Jobs | RunsIn::Processes | RunsIn::Python | RunsIn::Exec | RunsIn::Server, action) => {
+                return Err(Code::Unsupported.because(format!("this guest cannot run `{}`", action.kind())));
+            }
         }
-        // Jobs and interpreters live in the primary guest, out of a fallback's reach.
-        if cx.role == Role::Primary && Jobs::serves(&start.action) {
-            self.tell(&Key::Jobs, Event::Start(start));
-            return Ok(());
+        Ok(())
+    }
+
+    fn tell_interpreter(&mut self, start: Box<Start>) -> Result<()> {
+        let name = start.action.interpreter().unwrap_or_default();
+        let key = Key::Python(start.scope, name.into());
+        let is_sibling =
+            |other: &&Key| matches!(other, Key::Python(scope, _) if *scope == start.scope) && **other != key;
+        if matches!(start.action, Action::Python(_)) && self.tasks.keys().filter(is_sibling).count() >= INTERPRETERS {
+            return Err(Code::SpawnFailed.because(format!("{INTERPRETERS} interpreters are running; close one first")));
         }
-        if cx.role == Role::Primary && matches!(start.action, Action::Python(_)) {
-            let session = self.tasks.entry(Key::Python(start.scope));
-            session.or_insert_with(|| Box::new(Session::new(start.scope, cx))).handle(Event::Start(start), cx);
-            return Ok(());
-        }
-        let task: Box<dyn Task> = match &start.action {
-            Action::Exec(exec) => Box::new(Execution::start(&start, exec, cx)?),
-            action if FileAction::serves(action) => Box::new(FileAction::start(&start, cx)?),
-            action => return Err(Code::Unsupported.because(format!("this guest cannot run `{}`", action.kind()))),
-        };
-        self.tasks.insert(Key::Action(start.id), task);
+        let cells = self.tasks.entry(key).or_insert_with(|| Box::new(Cells::new(start.scope, name, &self.cx)));
+        cells.handle(Event::Start(start), &mut self.cx);
         Ok(())
     }
 }

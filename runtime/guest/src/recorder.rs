@@ -1,7 +1,7 @@
 //! Follows one command's output: into its logs at once, onto the live stream soon, and into observations when asked.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -15,12 +15,11 @@ use lifeboat_protocol::{
 use regex::Regex;
 
 use crate::{
-    cli::Role,
     context::Context,
-    logs::{self, LOG_BYTES, Logs},
-    output::{Capture, Log, Masker, Mode, Taken},
-    sys,
-    task::{Ready, Wants, seconds},
+    journal::Role,
+    logs::{LOG_BYTES, Logs},
+    output::{Capture, LiveChunk, Log, LongText, Mode, Taken},
+    poll::{Ready, Wants, seconds},
 };
 
 /// Quick enough to look live; and a short command's output leaves in the same write as its answer.
@@ -33,16 +32,16 @@ const LATEST_BYTES: usize = 512;
 pub struct Recorder {
     scope: Scope,
     tracks: Vec<Track>,
-    /// A fallback's copy of all streams, in the working directory.
-    mirror: Option<Capture>,
+    /// A fallback guest's log of all streams together.
+    fallback_log: Option<(PathBuf, Capture)>,
     /// The action that live news is sent for. `None` while nobody waits.
-    audience: Option<Audience>,
+    reporting: Option<Reporting>,
     live_at: Option<Instant>,
-    last_heard: Stream,
+    latest_stream: Stream,
     oom_kills_before: u64,
 }
 
-struct Audience {
+struct Reporting {
     id: ActionId,
     began: Instant,
     progress_every: Duration,
@@ -52,12 +51,16 @@ struct Audience {
 struct Track {
     stream: Stream,
     capture: Capture,
+    /// Writes the log, where `capture` lets secrets through.
+    masked_capture: Option<Capture>,
     path: PathBuf,
     /// Made at the first output: many commands have none.
     log: Option<File>,
     bytes: u64,
     granted_bytes: u64,
     full: bool,
+    /// Nobody is told of the log, so it goes with the answer.
+    is_private: bool,
     published: bool,
 }
 
@@ -69,38 +72,40 @@ pub struct Format {
 }
 
 impl Recorder {
-    pub fn new(start: &Start, format: Format, cx: &Context) -> Self {
-        let narrow = Masker::default();
-        let masker = match &start.action {
-            Action::Exec(exec) if exec.show_conversation_secrets && start.scope.is_none() => {
-                narrow.set(cx.sandbox.secrets(None).values());
-                &narrow
-            }
-            _ => &cx.sandbox.masker,
-        };
-        let capture = || Capture::new(format.mode, format.invalid_bytes, format.max_output_bytes, masker);
+    pub fn new(start: &Start, format: Format, cx: &mut Context) -> Self {
+        let masker = cx.sandbox.masker.for_scope(start.scope);
+        let shows_secrets =
+            matches!(&start.action, Action::Exec(exec) if exec.show_conversation_secrets && start.scope.is_none());
+        let output_masker = if shows_secrets { masker.for_runtimes_own_secrets() } else { masker.clone() };
+        let capture = |masker| Capture::new(format.mode, format.invalid_bytes, format.max_output_bytes, masker);
+        // A harness runs its grader this way, and an agent may be at work afterwards.
+        let is_private = cx.sandbox.as_docker && matches!(start.action, Action::Exec(_));
+        let fallback_path = (cx.role == Role::Fallback && !is_private).then(|| cx.logs.fallback_path(start.id));
+        let fallback_log = fallback_path.and_then(|path| {
+            let mut capture = capture(&masker);
+            capture.set_log(Log::new(cx.logs.create(&path).ok()?, 0, LOG_BYTES));
+            Logs::publish(&path);
+            Some((path, capture))
+        });
         let track = |&stream| Track {
             stream,
-            capture: capture(),
+            capture: capture(&output_masker).with_spool(cx.spools.new_spool()),
+            masked_capture: shows_secrets.then(|| capture(&masker)),
             path: cx.logs.path(start.id, stream),
             log: None,
             bytes: 0,
             granted_bytes: 0,
             full: false,
+            is_private,
             published: false,
         };
-        let mirror = (cx.role == Role::Fallback).then(|| fallback_log(start.id, cx)).flatten().map(|file| {
-            let mut mirror = capture();
-            mirror.set_log(Log::new(file, 0, LOG_BYTES));
-            mirror
-        });
         let mut recorder = Self {
             scope: start.scope,
             tracks: format.streams.iter().map(track).collect(),
-            mirror,
-            audience: None,
+            fallback_log,
+            reporting: None,
             live_at: None,
-            last_heard: Stream::Output,
+            latest_stream: Stream::Output,
             oom_kills_before: cx.oom_kills.count(),
         };
         recorder.report_to(start);
@@ -109,31 +114,31 @@ impl Recorder {
 
     /// Sends live news under this action's id from now on.
     pub fn report_to(&mut self, start: &Start) {
-        let (began, progress_every) = (Instant::now(), seconds(start.plan.progress_seconds));
+        let began = Instant::now();
+        let progress_every = seconds(start.plan.progress_seconds);
         let progress_at = (!progress_every.is_zero()).then(|| began + progress_every);
-        self.audience = Some(Audience { id: start.id, began, progress_every, progress_at });
+        self.reporting = Some(Reporting { id: start.id, began, progress_every, progress_at });
     }
 
     pub fn report_to_nobody(&mut self) {
-        (self.audience, self.live_at) = (None, None);
+        self.reporting = None;
+        self.live_at = None;
     }
 
     pub fn push(&mut self, stream: Stream, bytes: &[u8], logs: &mut Logs) {
         let Some(track) = self.tracks.iter_mut().find(|track| track.stream == stream) else { return };
         track.make_room(bytes.len() as u64, logs);
-        track.capture.push(bytes);
-        if let Some(mirror) = &mut self.mirror {
-            mirror.push(bytes);
-        }
-        self.last_heard = stream;
-        if self.audience.is_some() {
+        let fallback_log = self.fallback_log.iter_mut().map(|(_, capture)| capture);
+        track.captures().chain(fallback_log).for_each(|capture| capture.push(bytes));
+        self.latest_stream = stream;
+        if self.reporting.is_some() {
             self.live_at.get_or_insert_with(|| Instant::now() + LIVE_DELAY);
         }
     }
 
     pub fn wants(&self, wants: &mut Wants<'_>) {
         wants.wake_at(self.live_at);
-        wants.wake_at(self.audience.as_ref().and_then(|audience| audience.progress_at));
+        wants.wake_at(self.reporting.as_ref().and_then(|reporting| reporting.progress_at));
     }
 
     /// Sends the live output and the progress report that are due.
@@ -141,13 +146,13 @@ impl Recorder {
         if ready.reached(self.live_at) {
             self.send_live(cx);
         }
-        let Some(audience) = self.audience.as_mut().filter(|audience| ready.reached(audience.progress_at)) else {
+        let Some(reporting) = self.reporting.as_mut().filter(|reporting| ready.reached(reporting.progress_at)) else {
             return;
         };
-        audience.progress_at = Some(ready.now + audience.progress_every);
-        let since_start = |time: Instant| time.saturating_duration_since(audience.began).as_millis() as f64 / 1000.0;
+        reporting.progress_at = Some(ready.now + reporting.progress_every);
+        let since_start = |time: Instant| time.saturating_duration_since(reporting.began).as_millis() as f64 / 1000.0;
         let progress = Live::Progress {
-            action_id: audience.id,
+            action_id: reporting.id,
             elapsed_seconds: since_start(ready.now),
             deadline_seconds: deadline.map(since_start),
             latest_output: self.latest_output(),
@@ -158,12 +163,11 @@ impl Recorder {
     }
 
     fn send_live(&mut self, cx: &mut Context) {
-        let Some(audience) = &self.audience else { return };
+        let Some(reporting) = &self.reporting else { return };
         self.live_at = (!cx.link.has_room_for_live_output()).then(|| Instant::now() + LIVE_DELAY);
         for track in self.tracks.iter_mut().filter(|_| self.live_at.is_none()) {
-            if let Some(chunk) = track.capture.live() {
-                let (text, skipped_bytes) = (chunk.text, chunk.skipped_bytes);
-                let output = Live::Output { action_id: audience.id, stream: track.stream, text, skipped_bytes };
+            if let Some(LiveChunk { text, skipped_bytes }) = track.capture.live() {
+                let output = Live::Output { action_id: reporting.id, stream: track.stream, text, skipped_bytes };
                 cx.link.send(&FromGuest::Live(self.scope, output));
             }
         }
@@ -171,7 +175,7 @@ impl Recorder {
 
     /// The end of the output that no observation has had yet.
     pub fn latest_output(&self) -> String {
-        let track = self.tracks.iter().find(|track| track.stream == self.last_heard);
+        let track = self.tracks.iter().find(|track| track.stream == self.latest_stream);
         track.map(|track| track.capture.recent(LATEST_BYTES)).unwrap_or_default()
     }
 
@@ -182,17 +186,20 @@ impl Recorder {
     /// Moves the output since the last observation into this one.
     pub fn take(&mut self, observation: &mut Observation, cx: &mut Context) {
         self.send_live(cx);
-        for track in self.tracks.iter_mut().rev() {
+        let taken = self.tracks.iter_mut().rev().filter_map(|track| {
             let taken = track.capture.take();
-            track.fill(observation, taken);
-        }
+            track.fill(observation, taken)
+        });
+        let long_texts = taken.collect();
+        cx.spools.keep(observation, long_texts);
     }
 
     /// The same, up to the first match in the first stream. Does nothing if no pattern matches.
     pub fn take_until(&mut self, patterns: &[Regex], observation: &mut Observation, cx: &mut Context) -> bool {
         let Some(track) = self.tracks.first_mut() else { return false };
         let Some((index, taken)) = track.capture.take_until(patterns) else { return false };
-        track.fill(observation, taken);
+        let long_text = track.fill(observation, taken);
+        cx.spools.keep(observation, long_text.into_iter().collect());
         observation.matched = patterns.get(index).map(Regex::to_string);
         self.send_live(cx);
         true
@@ -212,7 +219,8 @@ impl Recorder {
 
     /// No more output follows. Call it before the last `take`.
     pub fn end(&mut self) {
-        self.tracks.iter_mut().map(|track| &mut track.capture).chain(&mut self.mirror).for_each(Capture::finish);
+        let fallback_log = self.fallback_log.iter_mut().map(|(_, capture)| capture);
+        self.tracks.iter_mut().flat_map(Track::captures).chain(fallback_log).for_each(Capture::finish);
     }
 
     /// The cgroup only counts kills. One is blamed on a command that succeeded only if no other was running.
@@ -223,6 +231,9 @@ impl Recorder {
     pub fn close(self, logs: &mut Logs) {
         for track in self.tracks.into_iter().filter(|track| track.log.is_some()) {
             logs.close(track.path, track.granted_bytes, track.published);
+        }
+        if let Some((path, _)) = self.fallback_log {
+            logs.close(path, 0, true);
         }
     }
 }
@@ -247,7 +258,7 @@ impl Track {
 
     fn log_from(&mut self, offset: u64, max_bytes: u64) {
         if let Some(Ok(file)) = self.log.as_ref().map(File::try_clone) {
-            self.capture.set_log(Log::new(file, offset, max_bytes));
+            self.masked_capture.as_mut().unwrap_or(&mut self.capture).set_log(Log::new(file, offset, max_bytes));
         }
     }
 
@@ -256,25 +267,21 @@ impl Track {
     }
 
     fn publish(&mut self) -> Option<String> {
-        self.published = true;
-        Logs::publish(&self.path)
+        self.published = !self.is_private;
+        self.published.then(|| Logs::publish(&self.path)).flatten()
     }
 
-    fn fill(&mut self, observation: &mut Observation, taken: Taken) {
+    /// Returns the long form of the text, if it has one.
+    fn fill(&mut self, observation: &mut Observation, taken: Taken) -> Option<(Stream, LongText)> {
         if taken.truncated {
-            (observation.truncated, observation.log_path) = (true, self.publish());
+            observation.truncated = true;
+            observation.log_path = self.publish();
         }
-        logs::set_text(observation, self.stream, taken.text);
+        *observation.text_mut(self.stream) = taken.text;
+        taken.long.map(|text| (self.stream, text))
     }
-}
 
-/// Made with the user's rights, because the user decides what the path leads to.
-fn fallback_log(id: ActionId, cx: &Context) -> Option<File> {
-    let (user, dir) = (cx.sandbox.user(None).ok()?, cx.sandbox.working_dir.join("logs"));
-    sys::with_file_rights(user.uid, user.gid, || {
-        let path = dir.join(format!("backend_fallback_{id}.log"));
-        _ = fs::create_dir(&dir);
-        _ = fs::remove_file(&path);
-        File::create_new(path).ok()
-    })
+    fn captures(&mut self) -> impl Iterator<Item = &mut Capture> {
+        std::iter::once(&mut self.capture).chain(&mut self.masked_capture)
+    }
 }

@@ -3,11 +3,11 @@
 use std::{
     collections::BTreeMap,
     env,
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs,
     os::unix::fs::{MetadataExt, chown, lchown},
     path::{Path, PathBuf},
-    process::Stdio,
+    process::{Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -15,24 +15,34 @@ use std::{
 use lifeboat_protocol::{
     Code, Error, Result, Scope,
     message::{Hello, Secrets},
+    secret::is_plain_word,
 };
 use rustix::{
     fs::{Access, access},
     process::{WaitOptions, waitpid},
+    thread::CapabilitySet,
 };
 
-use crate::{git, output::Masker, process::Launch, users::User};
+use crate::{activation, files::Folders, git, output::Masker, process::Launch, saved, users::User};
 
 /// Docker's, for an image that sets none.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// A shell with nothing to do takes a millisecond. One that takes longer than this is on a busy host, not broken.
 const SHELL_TRIAL: Duration = Duration::from_millis(250);
+/// In a scope's saved state.
+const WORKING_DIR_FILE: &str = ".working-dir";
 
 pub struct Sandbox {
+    state_dir: PathBuf,
     pub working_dir: PathBuf,
-    /// Of the scopes that have one of their own. Each action brings its scope's, so none is stored.
+    /// Of the scopes that have one of their own. Each action brings its scope's. They are saved for pipes, which do not.
     scope_dirs: BTreeMap<Scope, PathBuf>,
     pub masker: Masker,
+    /// How many changes have brought a new secret.
+    pub secrets_added: u64,
+    /// As in `Hello`.
+    pub as_docker: bool,
+    dropped_capabilities: CapabilitySet,
     user: Result<User>,
     env: BTreeMap<String, String>,
     secrets: BTreeMap<Scope, Secrets>,
@@ -45,10 +55,18 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn new(state_dir: &Path) -> Self {
         let had_shell_file = state_dir.join("had-shell");
+        let saved_dir = |(scope, dir): (Scope, PathBuf)| {
+            let saved = fs::read_to_string(dir.join(WORKING_DIR_FILE)).ok().filter(|saved| !saved.is_empty())?;
+            Some((scope, saved.into()))
+        };
         Self {
+            state_dir: state_dir.to_owned(),
             working_dir: "/".into(),
-            scope_dirs: BTreeMap::new(),
+            scope_dirs: saved::scopes(state_dir).filter_map(saved_dir).collect(),
             masker: Masker::default(),
+            secrets_added: 0,
+            as_docker: false,
+            dropped_capabilities: CapabilitySet::empty(),
             user: Ok(User::own()),
             env: BTreeMap::new(),
             secrets: BTreeMap::new(),
@@ -61,6 +79,9 @@ impl Sandbox {
     pub fn configure(&mut self, hello: Hello) {
         self.user = hello.user.as_deref().filter(|spec| !spec.is_empty()).map_or_else(|| Ok(User::own()), User::find);
         self.working_dir = hello.working_dir.into();
+        self.as_docker = hello.as_docker;
+        self.dropped_capabilities =
+            hello.dropped_capabilities.iter().filter_map(|name| CapabilitySet::from_name(name)).collect();
         if self.env.get("PATH") != hello.env.get("PATH") {
             self.doubt_shell();
         }
@@ -72,7 +93,8 @@ impl Sandbox {
         let made = (!self.working_dir.exists() && fs::create_dir_all(&self.working_dir).is_ok())
             .then_some(self.working_dir.as_path());
         if let Ok(user) = &self.user {
-            for path in hello.new_paths.iter().map(Path::new).chain(made).filter(untouched) {
+            for path in hello.new_paths.iter().map(Path::new).chain(made.filter(|_| !hello.as_docker)).filter(untouched)
+            {
                 _ = chown(path, Some(user.uid), Some(user.gid));
             }
         }
@@ -87,7 +109,16 @@ impl Sandbox {
                 _ = lchown(folder, Some(user.uid), Some(user.gid));
             }
         }
-        self.scope_dirs.insert(scope, dir);
+        if self.scope_dirs.get(&scope) != Some(&dir) {
+            let file = saved::scope_dir(&self.state_dir, scope).join(WORKING_DIR_FILE);
+            _ = saved::write(&file, dir.as_os_str().as_encoded_bytes());
+            self.scope_dirs.insert(scope, dir);
+        }
+    }
+
+    /// Where a shell or an interpreter goes if it has nowhere else: the working directory, unless that is gone.
+    pub fn default_folder(&self, scope: Scope) -> &Path {
+        Some(self.working_dir_of(scope)).filter(|dir| dir.is_dir()).unwrap_or(Path::new("/"))
     }
 
     pub fn working_dir_of(&self, scope: Scope) -> &Path {
@@ -103,8 +134,23 @@ impl Sandbox {
         self.mask_secrets();
     }
 
-    fn mask_secrets(&self) {
-        self.masker.set(self.secrets.values().flat_map(Secrets::values));
+    fn mask_secrets(&mut self) {
+        let values =
+            self.secrets.iter().flat_map(|(scope, secrets)| secrets.values().map(|value| (*scope, value.as_str())));
+        self.secrets_added += u64::from(self.masker.set(values));
+    }
+
+    /// Every secret that a scope's shell may come by: its own by name, and the others' as `<scope>=<name>`.
+    pub fn reachable_secrets(&self, scope: Scope) -> Secrets {
+        let mut reachable = self.secrets(scope);
+        for (owner, secrets) in &self.secrets {
+            for (name, value) in secrets.iter().filter(|(_, value)| !is_plain_word(value)) {
+                if reachable.get(name) != Some(value) {
+                    reachable.insert(format!("{}={name}", saved::scope_name(*owner)), value.clone());
+                }
+            }
+        }
+        reachable
     }
 
     /// The runtime's secrets and the scope's own, with what makes `git` use them.
@@ -125,6 +171,10 @@ impl Sandbox {
         spec.map_or_else(|| self.user.clone(), User::find)
     }
 
+    pub fn user_for_files(&self, spec: Option<&str>) -> Result<User> {
+        spec.map_or_else(|| self.user.clone(), User::find_for_files)
+    }
+
     pub fn launch(&self, scope: Scope, user: Option<&str>, cwd: Option<&str>) -> Result<Launch> {
         let mut launch = self.launch_without_secrets(scope, user, cwd)?;
         launch.add_env(self.secrets(scope));
@@ -133,18 +183,39 @@ impl Sandbox {
 
     pub fn launch_without_secrets(&self, scope: Scope, user: Option<&str>, cwd: Option<&str>) -> Result<Launch> {
         let user = self.user(user)?;
-        let base = self.working_dir_of(scope);
-        let cwd = cwd.map_or_else(|| base.to_owned(), |cwd| base.join(cwd));
-        let mut launch = Launch { user: user.clone(), cwd, env: env::vars_os().collect() };
-        launch.env.entry("PATH".into()).or_insert(DEFAULT_PATH.into());
-        // The engine sets HOME for the guest's own user. Any other value is the image's choice, and stands.
-        let is_default = |home: &OsString| home == "/root" || home == "/";
-        if launch.env.get(&OsString::from("HOME")).is_none_or(|home| user.uid != 0 && is_default(home)) {
-            launch.add_env([("HOME", user.home)]);
+        let folders = self.folders(scope, &user);
+        let mut launch = Launch {
+            user: user.clone(),
+            cwd: folders.resolve(cwd.unwrap_or_default()).components().collect(),
+            env: env::vars_os().collect(),
+            dropped_capabilities: self.dropped_capabilities,
+        };
+        launch.add_defaults([("PATH", DEFAULT_PATH)]);
+        launch.add_env([("HOME", folders.home)]);
+        if !self.as_docker {
+            launch.add_env(user.name.iter().flat_map(|name| [("USER", name), ("LOGNAME", name)]));
+            launch.default_to_utf8();
         }
-        launch.add_env(user.name.iter().flat_map(|name| [("USER", name), ("LOGNAME", name)]));
         launch.add_env(&self.env);
         Ok(launch)
+    }
+
+    /// For a program that should find what a shell finds. See [`activation::command`].
+    pub fn activated(
+        &mut self,
+        launch: &mut Launch,
+        programs: &[&OsStr],
+        chosen: &BTreeMap<String, String>,
+    ) -> Command {
+        launch.default_to_utf8();
+        activation::command(launch, self.shell().as_deref(), programs, chosen)
+    }
+
+    pub fn folders(&self, scope: Scope, user: &User) -> Folders {
+        // The engine sets HOME for the guest's own user. Any other value is the image's choice, and stands.
+        let of_image = env::var("HOME").ok().filter(|home| user.uid == 0 || !matches!(home.as_str(), "/root" | "/"));
+        let home = self.env.get("HOME").or(of_image.as_ref()).unwrap_or(&user.home);
+        Folders { working: self.working_dir_of(scope).to_owned(), home: home.into() }
     }
 
     /// Bash, else `sh`. While the one that last started is still there, this costs one system call.

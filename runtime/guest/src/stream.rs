@@ -2,12 +2,15 @@
 
 use std::{
     collections::VecDeque,
+    fs::File,
     io::{self, PipeReader, PipeWriter},
     mem::MaybeUninit,
     os::fd::AsFd,
 };
 
 use rustix::io::{Errno, ioctl_fionbio};
+
+use crate::poll::Wants;
 
 /// One read: a pipe's usual capacity, and little enough work that a flood delays nothing else.
 pub const READ_BYTES: usize = 64 * 1024;
@@ -100,6 +103,8 @@ impl Outbox {
 pub struct Feed {
     pipe: Option<PipeWriter>,
     outbox: Outbox,
+    /// What follows the outbox. It is read only as the child takes it.
+    file: Option<File>,
     ended: bool,
 }
 
@@ -112,26 +117,43 @@ impl Feed {
         self.outbox.push(bytes);
     }
 
+    pub fn push_file(&mut self, file: File) {
+        self.file = Some(file);
+    }
+
     /// The pipe is closed once all is written.
     pub fn end(&mut self) {
         self.ended = true;
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.pipe.is_some() && !self.ended
     }
 
     pub fn backlog(&self) -> usize {
         self.outbox.len()
     }
 
-    pub fn wants<'a>(&'a self, wants: &mut crate::task::Wants<'a>) {
-        if let Some(pipe) = self.pipe.as_ref().filter(|_| !self.outbox.is_empty()) {
+    pub fn wants<'a>(&'a self, wants: &mut Wants<'a>) {
+        if let Some(pipe) = self.pipe.as_ref().filter(|_| !self.is_written()) {
             wants.write(pipe);
         }
     }
 
+    fn is_written(&self) -> bool {
+        self.outbox.is_empty() && self.file.is_none()
+    }
+
     pub fn flush(&mut self) {
+        if self.outbox.is_empty() {
+            self.file.take_if(|file| read(file, |bytes| self.outbox.push(bytes.to_vec())) == Got::End);
+        }
         match &self.pipe {
             Some(pipe) => self.outbox.flush(pipe),
             None => self.outbox = Outbox::default(),
         }
-        self.pipe.take_if(|_| self.ended && self.outbox.is_empty());
+        if self.ended && self.is_written() {
+            self.pipe = None;
+        }
     }
 }

@@ -131,6 +131,12 @@ pub fn release_memory() {
     }
 }
 
+pub fn random_id() -> String {
+    // The standard library seeds each of its hashers from the kernel.
+    let random = || std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
+    format!("{:016x}{:016x}", random(), random())
+}
+
 pub fn raw(fd: impl AsFd) -> RawFd {
     fd.as_fd().as_raw_fd()
 }

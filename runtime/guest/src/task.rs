@@ -3,29 +3,27 @@
 //! A task registers nothing. Before each sleep it is asked what it waits for, so a descriptor or a timer cannot
 //! outlive its owner, and not asking to read is all that back-pressure takes. No method may block.
 
-use std::{
-    os::fd::{AsFd, BorrowedFd, RawFd},
-    time::{Duration, Instant},
-};
-
 use lifeboat_protocol::{
     ActionId, Scope,
-    message::{Attendance, Drawn, PipeId, Screen, Start, Typing, WindowSize},
+    message::{Attendance, Drawn, Entrypoint, PipeId, Screen, Start, Typing, WindowSize},
 };
-use rustix::{
-    event::{PollFd, PollFlags, Timespec},
-    process::Pid,
-};
+use rustix::process::Pid;
 
-use crate::{context::Context, process::Exit, sys};
+use crate::{
+    context::Context,
+    poll::{Ready, Wants},
+    process::Exit,
+};
 
 /// How messages find their task.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
     Action(ActionId),
     Shell(Scope, String),
-    Python(Scope),
+    Python(Scope, String),
     Jobs,
+    Processes,
+    Scrubber,
     Pipe(PipeId),
 }
 
@@ -33,8 +31,8 @@ impl Key {
     /// The conversation whose end also ends the task.
     pub fn scope(&self) -> Option<Scope> {
         match self {
-            Self::Shell(scope, _) | Self::Python(scope) => Some(*scope),
-            Self::Action(_) | Self::Jobs | Self::Pipe(_) => None,
+            Self::Shell(scope, _) | Self::Python(scope, _) => Some(*scope),
+            Self::Action(_) | Self::Jobs | Self::Processes | Self::Scrubber | Self::Pipe(_) => None,
         }
     }
 }
@@ -44,6 +42,7 @@ pub enum Event<'a> {
     Wake(&'a Ready),
     /// A claimed action for a task that serves many. The task must finish it.
     Start(Box<Start>),
+    StartEntrypoint(Entrypoint),
     /// Told to every task, as are the next two.
     Exited(Pid, Exit),
     Cancel(ActionId),
@@ -54,6 +53,15 @@ pub enum Event<'a> {
     Resize(WindowSize),
     /// The task's scope or pipe was closed.
     Close,
+}
+
+/// A process that nobody would miss, and that writes no files by itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Resting {
+    Shell(Pid),
+    Interpreter(Pid),
+    /// It and its descendants serve a pipe.
+    Service(Pid),
 }
 
 pub trait Task {
@@ -69,6 +77,10 @@ pub trait Task {
         false
     }
 
+    fn resting(&self) -> Option<Resting> {
+        None
+    }
+
     /// The screen of the command that `run` started, if that is running in this task.
     fn look(&mut self, _run: ActionId, _typing: Option<&Typing>) -> Option<Screen> {
         None
@@ -78,76 +90,4 @@ pub trait Task {
     fn attend(&mut self, _run: ActionId, _attendance: &Attendance) -> Option<Drawn> {
         None
     }
-}
-
-#[derive(Default)]
-pub struct Wants<'a> {
-    fds: Vec<PollFd<'a>>,
-    time: Option<Instant>,
-}
-
-/// Where one task's wishes end among those of all.
-pub struct Share {
-    fds: std::ops::Range<usize>,
-    time: Option<Instant>,
-}
-
-impl<'a> Wants<'a> {
-    pub fn read(&mut self, fd: &'a impl AsFd) {
-        self.add(fd.as_fd(), PollFlags::IN);
-    }
-
-    pub fn write(&mut self, fd: &'a impl AsFd) {
-        self.add(fd.as_fd(), PollFlags::OUT);
-    }
-
-    pub fn wake_at(&mut self, time: impl Into<Option<Instant>>) {
-        self.time = self.time.into_iter().chain(time.into()).min();
-    }
-
-    fn add(&mut self, fd: BorrowedFd<'a>, flags: PollFlags) {
-        self.fds.push(PollFd::from_borrowed_fd(fd, flags));
-    }
-
-    pub fn share(&mut self, declare: impl FnOnce(&mut Self)) -> Share {
-        let (first, others) = (self.fds.len(), self.time.take());
-        declare(self);
-        let share = Share { fds: first..self.fds.len(), time: self.time };
-        self.wake_at(others);
-        share
-    }
-
-    /// Sleeps until something that was asked for happens.
-    pub fn wait(&mut self) {
-        let left = self.time.map(|time| time.saturating_duration_since(Instant::now()));
-        let timeout = left.and_then(|left| Timespec::try_from(left).ok());
-        // A failure (a stop and continue, no memory) leaves nothing ready, and the next turn tries again.
-        _ = rustix::event::poll(&mut self.fds, timeout.as_ref());
-    }
-
-    pub fn ready(&self, share: Share, now: Instant) -> Option<Ready> {
-        let ready = self.fds[share.fds].iter().filter(|fd| !fd.revents().is_empty());
-        let fds: Vec<RawFd> = ready.map(sys::raw).collect();
-        (!fds.is_empty() || share.time.is_some_and(|time| time <= now)).then_some(Ready { fds, now })
-    }
-}
-
-pub struct Ready {
-    fds: Vec<RawFd>,
-    pub now: Instant,
-}
-
-impl Ready {
-    pub fn has(&self, fd: impl AsFd) -> bool {
-        self.fds.contains(&sys::raw(fd))
-    }
-
-    pub fn reached(&self, time: impl Into<Option<Instant>>) -> bool {
-        time.into().is_some_and(|time| time <= self.now)
-    }
-}
-
-/// A caller's number of seconds, whatever it is.
-pub fn seconds(value: f64) -> Duration {
-    Duration::try_from_secs_f64(value.min(lifeboat_protocol::limits::TIMEOUT_SECONDS)).unwrap_or_default()
 }

@@ -1,8 +1,12 @@
 //! How much CPU and memory the sandbox uses. It is read at every heartbeat, so an idle sandbox must cost next to nothing.
 
-use std::time::Instant;
+use std::{
+    path::{Path, PathBuf},
+    thread,
+    time::Instant,
+};
 
-use lifeboat_protocol::message::Usage;
+use lifeboat_protocol::message::{Capacity, Usage};
 use rustix::param::{clock_ticks_per_second, page_size};
 
 use crate::{
@@ -16,13 +20,17 @@ pub struct Meter {
     accounts: Option<Accounts>,
     /// Stands in for the accounts. Empty when it has to be looked for again.
     family: Vec<Process>,
+    /// On the disk that is measured.
+    state_dir: PathBuf,
+    cores: u32,
 }
 
 impl Meter {
-    pub fn open() -> Self {
+    pub fn open(state_dir: &Path) -> Self {
         let in_a_container = std::process::id() == 1;
         let accounts = in_a_container.then(|| Accounts::open(&Cgroups::own())).flatten();
-        Self { opened: Instant::now(), accounts, family: Vec::new() }
+        let cores = thread::available_parallelism().map_or(0, |cores| cores.get() as u32);
+        Self { opened: Instant::now(), accounts, family: Vec::new(), state_dir: state_dir.to_owned(), cores }
     }
 
     pub fn expect_new_processes(&mut self) {
@@ -32,7 +40,24 @@ impl Meter {
     pub fn read(&mut self) -> Usage {
         let (cpu_micros, memory_bytes) =
             self.accounts.as_ref().and_then(Accounts::read).unwrap_or_else(|| self.read_family());
-        Usage { clock_micros: self.opened.elapsed().as_micros() as u64, cpu_micros, memory_bytes }
+        Usage {
+            clock_micros: self.opened.elapsed().as_micros() as u64,
+            cpu_micros,
+            memory_bytes,
+            capacity: self.capacity(),
+        }
+    }
+
+    fn capacity(&self) -> Capacity {
+        let system = rustix::system::sysinfo();
+        let disk = rustix::fs::statvfs(&self.state_dir).ok();
+        Capacity {
+            cores: self.cores,
+            memory_bytes: system.totalram.saturating_mul(system.mem_unit.into()),
+            disk_bytes: disk.as_ref().map_or(0, |disk| disk.f_blocks.saturating_mul(disk.f_frsize)),
+            disk_used_bytes: disk
+                .map_or(0, |disk| disk.f_blocks.saturating_sub(disk.f_bfree).saturating_mul(disk.f_frsize)),
+        }
     }
 
     /// The machine's whole process list is read only if one of the known processes has run or ended.

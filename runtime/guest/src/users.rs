@@ -1,11 +1,14 @@
 //! Users, as Docker reads `USER`. A static program has no name service, so the image's files are read directly.
 
-use std::{fs, io};
+use std::{collections::BTreeMap, fs, io};
 
-use lifeboat_protocol::{Code, Result};
+use lifeboat_protocol::{Code, Result, action::WITH_ROOTS_RIGHTS};
 use rustix::{
     process::{Gid, Uid, getegid, geteuid},
-    thread::{set_thread_gid, set_thread_groups, set_thread_uid},
+    thread::{
+        CapabilitySets, capabilities, set_capabilities, set_keep_capabilities, set_thread_gid, set_thread_groups,
+        set_thread_uid,
+    },
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,23 +18,54 @@ pub struct User {
     groups: Vec<u32>,
     pub name: Option<String>,
     pub home: String,
+    /// Only for a file action.
+    pub has_roots_rights: bool,
+}
+
+/// Of users and groups, by their ids.
+pub struct Names {
+    pub users: BTreeMap<u32, String>,
+    pub groups: BTreeMap<u32, String>,
+}
+
+impl Names {
+    pub fn read() -> Self {
+        let names = |path| {
+            let file = read(path);
+            let listed = records(&file).filter_map(|fields| Some((id(fields.get(2)?)?, (*fields.first()?).to_owned())));
+            // Of two with one id, the first counts.
+            Vec::from_iter(listed).into_iter().rev().collect()
+        };
+        Self { users: names("/etc/passwd"), groups: names("/etc/group") }
+    }
+}
+
+fn read(path: &str) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
 impl User {
     /// The guest's own.
     pub fn own() -> Self {
-        let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+        let uid = geteuid().as_raw();
+        let gid = getegid().as_raw();
         Self::find(&format!("{uid}:{gid}")).unwrap_or_else(|_| Self::nameless(uid, gid))
     }
 
     fn nameless(uid: u32, gid: u32) -> Self {
-        Self { uid, gid, groups: Vec::new(), name: None, home: if uid == 0 { "/root" } else { "/" }.into() }
+        let home = if uid == 0 { "/root" } else { "/" }.into();
+        Self { uid, gid, groups: Vec::new(), name: None, home, has_roots_rights: false }
     }
 
     /// `spec` is `name`, `uid`, `name:group` or `uid:gid`.
     pub fn find(spec: &str) -> Result<Self> {
-        let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
         Self::look_up(spec, &read("/etc/passwd"), &read("/etc/group"))
+    }
+
+    /// The same, where `spec` may ask for root's rights.
+    pub fn find_for_files(spec: &str) -> Result<Self> {
+        let plain = spec.strip_prefix(WITH_ROOTS_RIGHTS);
+        Ok(Self { has_roots_rights: plain.is_some(), ..Self::find(plain.unwrap_or(spec))? })
     }
 
     fn look_up(spec: &str, passwd: &str, groups: &str) -> Result<Self> {
@@ -59,7 +93,7 @@ impl User {
         Ok(user)
     }
 
-    /// In a child: gives up the guest's rights for good.
+    /// In a child: gives up the guest's rights for good, unless the user is to have them.
     pub fn assume(&self) -> io::Result<()> {
         if (self.uid, self.gid) == (geteuid().as_raw(), getegid().as_raw()) {
             return Ok(());
@@ -67,7 +101,14 @@ impl User {
         let groups: Vec<Gid> = self.groups.iter().chain([&self.gid]).map(|&gid| Gid::from_raw(gid)).collect();
         set_thread_groups(&groups)?;
         set_thread_gid(Gid::from_raw(self.gid))?;
-        Ok(set_thread_uid(Uid::from_raw(self.uid))?)
+        let uid = Uid::from_raw(self.uid);
+        if !self.has_roots_rights {
+            return Ok(set_thread_uid(uid)?);
+        }
+        set_keep_capabilities(true)?;
+        set_thread_uid(uid)?;
+        let kept = capabilities(None)?;
+        Ok(set_capabilities(None, CapabilitySets { effective: kept.permitted, ..kept })?)
     }
 }
 

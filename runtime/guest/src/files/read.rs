@@ -7,8 +7,11 @@ use lifeboat_protocol::{
     action::{InvalidBytes, Read},
 };
 
-use super::{At, open_regular, text::binary_file};
-use crate::output::{Capture, Masker, Mode};
+use super::{
+    access::{At, open_regular},
+    text::binary_file,
+};
+use crate::output::{Capture, LongText, Masker, Mode, Spool};
 
 const CHUNK_BYTES: usize = 64 * 1024;
 
@@ -17,7 +20,8 @@ pub fn stream_text(path: &Path, mut more: impl FnMut(&str) -> bool) -> Result<()
     let mut file = open_regular(path).at(path)?;
     // This decoder honours a byte order mark.
     let mut decoder = encoding_rs::UTF_8.new_decoder();
-    let (mut bytes, mut text) = (Vec::with_capacity(CHUNK_BYTES), String::new());
+    let mut bytes = Vec::with_capacity(CHUNK_BYTES);
+    let mut text = String::new();
     let mut first = true;
     loop {
         let last = file.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut bytes).at(path)? < CHUNK_BYTES;
@@ -34,13 +38,23 @@ pub fn stream_text(path: &Path, mut more: impl FnMut(&str) -> bool) -> Result<()
     }
 }
 
-pub fn read(path: &Path, read: &Read, masker: &Masker) -> Result<Observation> {
-    let (first, last) = (read.start_line.unwrap_or(1), read.end_line.unwrap_or(u64::MAX));
+pub fn read(
+    path: &Path,
+    read: &Read,
+    masker: &Masker,
+    spool: Option<Spool>,
+) -> Result<(Observation, Option<LongText>)> {
+    let first = read.start_line.unwrap_or(1);
+    let last = read.end_line.unwrap_or(u64::MAX);
     if first == 0 || last < first {
         return Err(Code::InvalidArgument.because("lines are counted from 1, and end_line cannot be before start_line"));
     }
     let mut capture = Capture::new(Mode::Verbatim, InvalidBytes::Replace, read.max_output_bytes, masker);
-    let (mut lines, mut at_line_start) = (0, true);
+    if let Some(spool) = spool {
+        capture = capture.with_spool(spool);
+    }
+    let mut lines = 0;
+    let mut at_line_start = true;
     stream_text(path, |text| {
         let mut wanted = String::new();
         for piece in text.split_inclusive('\n') {
@@ -59,5 +73,7 @@ pub fn read(path: &Path, read: &Read, masker: &Masker) -> Result<Observation> {
     }
     capture.finish();
     let taken = capture.take();
-    Ok(Observation { output: taken.text, truncated: taken.truncated, total_lines: Some(lines), ..Default::default() })
+    let observation =
+        Observation { output: taken.text, truncated: taken.truncated, total_lines: Some(lines), ..Default::default() };
+    Ok((observation, taken.long))
 }

@@ -11,17 +11,18 @@ use std::{
         unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     },
     path::{Path, PathBuf},
-    time::SystemTime,
 };
 
-use rustix::fs::{AtFlags, CWD, MemfdFlags, XattrFlags};
+use rustix::fs::{AtFlags, CWD, MemfdFlags};
 
-use super::{make_folder, require_regular};
+use super::{
+    access::{make_folder, require_regular, require_writable, temporary_name},
+    copy::copy_attributes,
+    durable,
+};
 
 /// Linux's own limit.
 const MAX_LINKS: usize = 40;
-/// For a file's attribute names, and for one value. ext4 keeps them all in one block of this size.
-const ATTRIBUTE_BYTES: usize = 4096;
 
 /// Dropped without `commit`, it leaves the file as it was, and nothing beside it.
 pub struct Replacement {
@@ -55,15 +56,14 @@ impl Replacement {
             Ok(metadata) => {
                 require_regular(&metadata)?;
                 // A rename asks only the folder, and would go past a read-only file.
-                rustix::fs::access(&target, rustix::fs::Access::WRITE_OK)?;
+                require_writable(&target)?;
                 Some(metadata)
             }
             Err(error) if error.kind() == ErrorKind::NotFound => make_folder(folder).map(|()| None)?,
             Err(error) => return Err(error),
         };
 
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let beside = folder.join(format!(".lifeboat-{:x}-{now:x}.tmp", std::process::id()));
+        let beside = temporary_name(folder);
         let mut options = File::options();
         options.read(true).write(true).mode(if existing.is_some() || mode.is_some() { 0o600 } else { 0o666 });
         // A file with no name vanishes even if the container is killed, but not every file system has them.
@@ -77,13 +77,17 @@ impl Replacement {
         Ok(Self { file, target, existing, mode, beside, named })
     }
 
+    /// The new contents are on disk when this returns.
     pub fn commit(mut self) -> io::Result<()> {
         if self.existing.as_ref().is_some_and(|existing| existing.nlink() > 1) {
             return self.copy_in_place();
         }
+        // The long wait comes first, while the file has no name that a kill could leave behind.
+        durable::sync(&self.file)?;
         match self.rename() {
-            Err(error) if !is_disk_full(&error) => self.copy_in_place(),
-            outcome => outcome,
+            Ok(()) => durable::sync_name(&self.target),
+            Err(error) if is_disk_full(&error) => Err(error),
+            Err(_) => self.copy_in_place(),
         }
     }
 
@@ -95,23 +99,13 @@ impl Replacement {
         }
         if let Some(existing) = &self.existing {
             fchown(&self.file, Some(existing.uid()), Some(existing.gid()))?;
-            self.copy_attributes();
+            copy_attributes(&self.target, &self.beside);
         }
         set_mode(&self.file, self.mode.or(self.existing.as_ref().map(Metadata::mode)))?;
+        durable::sync(&self.file)?;
         fs::rename(&self.beside, &self.target)?;
         self.named = false;
         Ok(())
-    }
-
-    /// Access control lists are among them. One that this user may not set is left out.
-    fn copy_attributes(&self) {
-        let (mut names, mut value) = ([0_u8; ATTRIBUTE_BYTES], [0_u8; ATTRIBUTE_BYTES]);
-        let length = rustix::fs::listxattr(&self.target, &mut names).unwrap_or_default();
-        for name in names[..length].split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
-            if let Ok(length) = rustix::fs::getxattr(&self.target, name, &mut value) {
-                _ = rustix::fs::fsetxattr(&self.file, name, &value[..length], XattrFlags::empty());
-            }
-        }
     }
 
     fn copy_in_place(&mut self) -> io::Result<()> {
@@ -127,7 +121,9 @@ impl Replacement {
         if target.metadata()?.len() > length {
             target.set_len(length)?;
         }
-        set_mode(&target, self.mode)
+        set_mode(&target, self.mode)?;
+        durable::sync(&target)?;
+        if self.existing.is_none() { durable::sync_name(&self.target) } else { Ok(()) }
     }
 }
 

@@ -1,27 +1,26 @@
 use std::{
-    io::Read,
+    fs,
+    io::{self, Read},
     os::unix::fs::{MetadataExt, PermissionsExt, symlink},
 };
 
-use lifeboat_protocol::message::PipeTarget;
+use lifeboat_protocol::{Remark, message::PipeTarget, observation::EntryKind};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
 
 const SECRET: &str = "ZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZ";
+const OTHER_SECRET: &str = "YYYYYYYYYYYY";
 
 struct Sandbox {
-    context: Context,
-    _root: tempfile::TempDir,
+    root: tempfile::TempDir,
 }
 
 impl Sandbox {
     fn with(files: &[(&str, &[u8])]) -> Self {
-        let root = tempfile::tempdir().unwrap();
-        let context = Context { working_dir: root.path().join("work"), undo_dir: root.path().join("undo") };
-        fs::create_dir(&context.working_dir).unwrap();
-        let sandbox = Self { context, _root: root };
+        let sandbox = Self { root: tempfile::tempdir().unwrap() };
+        fs::create_dir(sandbox.path("")).unwrap();
         for (name, bytes) in files {
             fs::create_dir_all(sandbox.path(name).parent().unwrap()).unwrap();
             fs::write(sandbox.path(name), bytes).unwrap();
@@ -30,7 +29,7 @@ impl Sandbox {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.context.working_dir.join(name)
+        self.root.path().join("work").join(name)
     }
 
     fn bytes(&self, name: &str) -> Vec<u8> {
@@ -39,8 +38,10 @@ impl Sandbox {
 
     fn act(&self, action: Value) -> Observation {
         let masker = Masker::default();
-        masker.set([SECRET]);
-        perform(ActionId::default(), &serde_json::from_value(action).unwrap(), &self.context, &masker)
+        masker.set([(None, SECRET), (None, OTHER_SECRET)]);
+        let undo_dir = self.root.path().join("undo");
+        let surroundings = Surroundings { folders: self.folders(), undo_dir, masker, payload: None, spool: None };
+        perform(ActionId::default(), &serde_json::from_value(action).unwrap(), surroundings).0
     }
 
     fn output(&self, action: Value) -> String {
@@ -54,8 +55,78 @@ impl Sandbox {
     }
 
     fn pipe(&self, target: Value, input: impl Read) -> Result<Vec<u8>> {
-        let (target, mut output): (PipeTarget, _) = (serde_json::from_value(target).unwrap(), Vec::new());
-        transfer(&target, &self.context, input, &mut output, drop).map(|()| output)
+        let target: PipeTarget = serde_json::from_value(target).unwrap();
+        let mut output = Vec::new();
+        transfer(&target, &self.folders(), input, &mut output, |_, _| ()).map(|()| output)
+    }
+
+    fn folders(&self) -> Folders {
+        Folders { working: self.path(""), home: self.path("home") }
+    }
+}
+
+#[test]
+fn a_tilde_is_the_home_folder_only_where_a_shell_would_say_so() {
+    let sandbox = Sandbox::with(&[]);
+    for (path, place) in [("~/.rc", "home/.rc"), ("./~/a", "~/a"), ("~$draft.docx", "~$draft.docx")] {
+        sandbox.output(json!({"kind": "write", "path": path, "content": path}));
+        assert_eq!(sandbox.bytes(place), path.as_bytes());
+    }
+    assert_eq!(sandbox.output(json!({"kind": "glob", "pattern": "~/.r*"})), "home/.rc\n");
+}
+
+#[test]
+fn grep_searches_an_ignored_folder_that_is_named_and_says_what_it_skipped() {
+    let sandbox = Sandbox::with(&[
+        (".gitignore", "\u{feff}node_modules/\r\n*.log\r\n".as_bytes()),
+        (".venv/.gitignore", b"*"),
+        (".venv/lib/a.py", b"rope"),
+        ("node_modules/b/b.log", b"rope"),
+        ("src/c.log", b"rope"),
+        ("src/c.py", b"rope"),
+        ("src/d.bin", b"rope\0"),
+    ]);
+    let grep = |path| sandbox.act(json!({"kind": "grep", "pattern": "rope", "path": path}));
+    for (path, found) in [(".", "src/c.py"), ("src", "c.py"), (".venv", "lib/a.py"), ("node_modules/b", "b.log")] {
+        assert_eq!(grep(path).output, format!("{found}:1:rope\n"));
+    }
+    let notes = grep(".").notes;
+    assert!(
+        notes[0].ends_with(".venv/lib, node_modules, src/c.log.") && notes[1].ends_with(": src/d.bin."),
+        "{notes:?}"
+    );
+}
+
+#[test]
+fn the_second_byte_of_a_character_is_not_replaced() {
+    let shift_jis = b"\x95\x5c a\\b";
+    let sandbox = Sandbox::with(&[("f", shift_jis)]);
+    let all = json!({"kind": "edit", "path": "f", "old": "\\", "new": "/", "replace_all": true});
+    assert_eq!((sandbox.code(all), sandbox.bytes("f")), (Code::Unencodable, shift_jis.to_vec()));
+    sandbox.output(edit("a\\", "a/"));
+    assert_eq!(sandbox.bytes("f"), b"\x95\x5c a/b");
+
+    let iso_2022 = b"\x1b$B$a\x1b(B";
+    let sandbox = Sandbox::with(&[("f", iso_2022)]);
+    assert_eq!((sandbox.code(edit("a", "bc")), sandbox.bytes("f")), (Code::Unencodable, iso_2022.to_vec()));
+}
+
+#[test]
+fn a_file_with_holes_arrives_whole_in_each_format_or_is_refused() {
+    let sandbox = Sandbox::with(&[("disk", b"")]);
+    let disk = fs::File::options().write(true).open(sandbox.path("disk")).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&disk, b"middle", 1 << 20).unwrap();
+    disk.set_len(3 << 20).unwrap();
+    for (format, is_taken) in [("--format=gnu", true), ("--sparse-version=1.0", true), ("--sparse-version=0.1", false)]
+    {
+        let mut tar = std::process::Command::new("tar");
+        tar.current_dir(sandbox.path("")).args(["--format=posix", format, "--sparse", "-c", "disk"]);
+        let unpacked = sandbox.pipe(json!({"write_archive": {"path": format}}), &tar.output().unwrap().stdout[..]);
+        assert_eq!(unpacked.is_ok(), is_taken, "{format}: {unpacked:?}");
+        if is_taken {
+            assert!(sandbox.bytes(&format!("{format}/disk")) == sandbox.bytes("disk"), "{format}");
+            assert!(fs::metadata(sandbox.path(format).join("disk")).unwrap().blocks() < 100);
+        }
     }
 }
 
@@ -69,7 +140,8 @@ fn utf16(text: &str, unit_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 
 #[test]
 fn an_edit_touches_no_other_byte() {
-    let (le, be) = (u16::to_le_bytes, u16::to_be_bytes);
+    let le = u16::to_le_bytes;
+    let be = u16::to_be_bytes;
     let cases: &[(&[u8], &str, &str, &[u8])] = &[
         (b"a\r\nb\r\nc\r\nd\r\n", "b\nc", "1\n2\n3", b"a\r\n1\r\n2\r\n3\r\nd\r\n"),
         (b"a\r\nb", "b", "1\n2", b"a\r\n1\r\n2"),
@@ -153,8 +225,110 @@ fn undo_steps_back_through_ten_versions() {
 fn a_version_that_holds_a_secret_is_not_kept() {
     let sandbox = Sandbox::with(&[("f", format!("token={SECRET}").as_bytes())]);
     assert!(sandbox.act(edit("token", "key")).notes.concat().contains("secret"));
-    assert_eq!(fs::read_dir(&sandbox.context.undo_dir).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(sandbox.path("../undo")).unwrap().count(), 0);
     assert_eq!(sandbox.code(json!({"kind": "undo", "path": "f"})), Code::NothingToUndo);
+}
+
+/// `1` and `2` stand for the two secrets, and `*` for a mask.
+fn spelled(text: &str) -> String {
+    text.replace('1', SECRET).replace('2', OTHER_SECRET).replace('*', "<secret-hidden>")
+}
+
+#[test]
+fn masked_text_that_is_written_back_keeps_its_secrets() {
+    let write = |content| json!({"kind": "write", "path": "f", "content": spelled(content)});
+    let edit = |old, new| edit(&spelled(old), &spelled(new));
+    for (before, change, after) in [
+        ("A=1\r\nB=2\r\nC=off\r\n", write("B=*\r\nC=on\r\n  A=* # a\r\n"), "B=2\r\nC=on\r\n  A=1 # a\r\n"),
+        ("[a]\nkey=1\n[b]\nkey=2\n", write("[a]\nkey=*\n[b]\nkey=*\nnew\n"), "[a]\nkey=1\n[b]\nkey=2\nnew\n"),
+        ("A=1\nmask=*\n", write("mask=*\nA=*\n"), "mask=*\nA=1\n"),
+        ("mask=*\n", write("other=*\n"), "other=*\n"),
+        ("A=1\r\nB=2\r\n", edit("B=*\n", "export C=*\n"), "A=1\r\nexport C=2\r\n"),
+        ("A=1\nB=2\nC\n", edit("A=*\nB=*", "B=*\nA=*"), "B=2\nA=1\nC\n"),
+        ("A=1\nB=2\n", edit("A=*\n", ""), "B=2\n"),
+        ("A=1\n", json!({"kind": "insert", "path": "f", "line": 0, "text": spelled("A=*")}), "A=1\nA=1\n"),
+    ] {
+        let sandbox = Sandbox::with(&[("f", spelled(before).as_bytes())]);
+        let output = sandbox.output(change);
+        assert!(!output.contains(SECRET) && !output.contains(OTHER_SECRET), "{output}");
+        assert_eq!(String::from_utf8(sandbox.bytes("f")).unwrap(), spelled(after));
+    }
+}
+
+#[test]
+fn a_mask_that_could_stand_for_anything_is_refused() {
+    let write = |path, content| json!({"kind": "write", "path": path, "content": spelled(content)});
+    let before = spelled("key=1\nname=a\nkey=2\nname=b\n");
+    let sandbox = Sandbox::with(&[("f", before.as_bytes())]);
+    for change in [
+        write("copy", "key=*\n"),
+        write("f", "other=*\n"),
+        write("f", "key=*\nname=b\nkey=*\nname=a\n"),
+        edit("name=a", &spelled("name=*")),
+        edit(&spelled("key=*"), "key="),
+    ] {
+        assert_eq!(sandbox.code(change), Code::MaskedText);
+    }
+    assert_eq!((sandbox.output(json!({"kind": "list"})).as_str(), sandbox.bytes("f")), ("f\n", before.into()));
+}
+
+#[test]
+fn a_path_is_never_masked() {
+    let name = format!("{OTHER_SECRET}/f");
+    let sandbox = Sandbox::with(&[(&name, OTHER_SECRET.as_bytes())]);
+    assert_eq!(sandbox.output(json!({"kind": "glob", "pattern": "*/f"})), format!("{name}\n"));
+    assert_eq!(sandbox.output(json!({"kind": "grep", "pattern": "Y"})), format!("{name}:1:<secret-hidden>\n"));
+}
+
+#[test]
+fn text_that_is_not_unique_is_located() {
+    let refused = Sandbox::with(&[("f", b"x\r\ny\r\nx\r\n")]).act(edit("x\n", "z"));
+    assert_eq!((refused.status, refused.remarks), (Status::Failed, vec![Remark::NotUnique { lines: vec![1, 3] }]));
+}
+
+#[test]
+fn stat_follows_a_link_and_says_so() {
+    let sandbox = Sandbox::with(&[("f", b"12345")]);
+    fs::set_permissions(sandbox.path("f"), fs::Permissions::from_mode(0o640)).unwrap();
+    symlink("f", sandbox.path("link")).unwrap();
+    symlink("gone", sandbox.path("dangling")).unwrap();
+    let stat = |path| sandbox.act(json!({"kind": "stat", "path": path})).stat.unwrap();
+    let link = stat("link");
+    assert_eq!((link.kind, link.size, link.mode, link.link_target.as_deref()), (EntryKind::File, 5, 0o640, Some("f")));
+    assert_eq!([stat("dangling").kind, stat(".").kind], [EntryKind::Symlink, EntryKind::Directory]);
+    assert_eq!(sandbox.code(json!({"kind": "stat", "path": "gone"})), Code::FileNotFound);
+}
+
+#[test]
+fn folders_are_made_moved_and_removed_and_nothing_is_replaced_unasked() {
+    let sandbox = Sandbox::with(&[("a/f", b"moved"), ("taken", b"old")]);
+    symlink("a", sandbox.path("link")).unwrap();
+    for (action, code) in [
+        (json!({"kind": "mkdir", "path": "taken"}), Code::AlreadyExists),
+        (json!({"kind": "move", "path": "a/f", "to": "taken"}), Code::AlreadyExists),
+        (json!({"kind": "move", "path": "a/f", "to": "new/"}), Code::IsADirectory),
+        (json!({"kind": "move", "path": "a", "to": "a/b/c"}), Code::InvalidArgument),
+        (json!({"kind": "move", "path": "gone", "to": "new/f"}), Code::FileNotFound),
+        (json!({"kind": "remove", "path": "a"}), Code::NotEmpty),
+        (json!({"kind": "remove", "path": "a/..", "recursive": true}), Code::InvalidArgument),
+    ] {
+        assert_eq!(sandbox.code(action), code);
+    }
+    sandbox.output(json!({"kind": "remove", "path": "link/", "recursive": true}));
+    assert_eq!(sandbox.output(json!({"kind": "list", "depth": 9})), "a/\na/f\ntaken\n");
+    for _ in 0..2 {
+        sandbox.output(json!({"kind": "mkdir", "path": "x/y"}));
+    }
+    sandbox.output(json!({"kind": "move", "path": "a", "to": "b/c"}));
+    assert_eq!(sandbox.output(json!({"kind": "list", "depth": 9, "only_folders": true})), "b/\nb/c/\nx/\nx/y/\n");
+    assert!(sandbox.act(json!({"kind": "list", "limit": 2})).truncated);
+    sandbox.output(json!({"kind": "move", "path": "b/c/f", "to": "taken", "overwrite": true}));
+    sandbox.output(json!({"kind": "remove", "path": "b", "recursive": true}));
+    sandbox.output(json!({"kind": "remove", "path": "x/y"}));
+    assert_eq!(
+        (sandbox.output(json!({"kind": "list", "depth": 9})).as_str(), sandbox.bytes("taken")),
+        ("taken\nx/\n", b"moved".into())
+    );
 }
 
 #[test]

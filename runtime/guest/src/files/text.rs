@@ -10,6 +10,8 @@ use memchr::{memchr, memchr_iter, memmem, memrchr};
 pub const TEXT_BYTES: usize = 32 * 1024 * 1024;
 /// How many matches a "not unique" error locates.
 const LINES_NAMED: usize = 10;
+/// In ISO-2022, which has no byte outside ASCII, pairs of bytes are characters from this to the next escape.
+const TO_TWO_BYTES: &[u8] = b"\x1b$";
 
 pub fn binary_file(path: &Path) -> Error {
     Code::BinaryFile.because(format!("{} is a binary file", path.display()))
@@ -32,7 +34,8 @@ impl<'a> Text<'a> {
     pub fn decode(path: &'a Path, bytes: &'a [u8]) -> Result<Self> {
         let marked = Encoding::for_bom(bytes);
         let (mark, rest) = bytes.split_at(marked.map_or(0, |(_, length)| length));
-        let encoding = marked.map(|(encoding, _)| encoding).or_else(|| str::from_utf8(rest).is_ok().then_some(UTF_8));
+        let is_utf8 = || str::from_utf8(rest).is_ok() && memmem::find(rest, TO_TWO_BYTES).is_none();
+        let encoding = marked.map(|(encoding, _)| encoding).or_else(|| is_utf8().then_some(UTF_8));
         let body = match encoding.filter(|encoding| *encoding != UTF_8) {
             Some(utf16) => {
                 let text = utf16.decode_without_bom_handling_and_without_replacement(rest);
@@ -69,16 +72,23 @@ impl<'a> Text<'a> {
             let detail = format!("the old text was not found in {}; blanks must match exactly", self.path.display());
             return Err(Code::NoMatch.because(detail));
         };
-        // Matches that overlap are as ambiguous as any.
-        let next = |&at: &usize| finder.find(&searched[at + 1..]).map(|found| at + 1 + found);
-        if !edit.replace_all && next(&first).is_some() {
-            let starts = std::iter::successors(Some(first), next).take(LINES_NAMED);
-            let lines: Vec<_> =
-                starts.map(|at| (memchr_iter(b'\n', &searched[..at]).count() + 1).to_string()).collect();
-            let (path, lines) = (self.path.display(), lines.join(", "));
-            let detail =
-                format!("the old text is not unique in {path} (lines {lines}); add context, or set replace_all");
+        if !edit.replace_all && overlapping_matches(&finder, &searched, first).nth(1).is_some() {
+            let lines: Vec<_> = self.lines_with(&edit.old).iter().map(u64::to_string).collect();
+            let detail = format!(
+                "the old text is not unique in {} (lines {}); add context, or set replace_all",
+                self.path.display(),
+                lines.join(", ")
+            );
             return Err(Code::NotUnique.because(detail));
+        }
+
+        if let Some(at) = finder.find_iter(&searched).find(|&at| self.may_be_inside_character(&searched, at)) {
+            let line = memchr_iter(b'\n', &searched[..at]).count() + 1;
+            return Err(Code::Unencodable.because(format!(
+                "{} is not UTF-8, and on line {line} the old text may start inside a character, as in Shift-JIS or \
+                 GBK; start it with other text, or convert the file",
+                self.path.display()
+            )));
         }
 
         let mut line = (None, false);
@@ -91,6 +101,16 @@ impl<'a> Text<'a> {
             }
             (range, if line.1 { dos.as_str() } else { new.as_str() })
         }))
+    }
+
+    /// The first few lines on which `text` starts.
+    pub fn lines_with(&self, text: &str) -> Vec<u64> {
+        let (searched, _) = without_crs(&self.body);
+        let text = text.replace("\r\n", "\n");
+        let finder = memmem::Finder::new(text.trim_end_matches('\r'));
+        let starts =
+            finder.find(&searched).into_iter().flat_map(|first| overlapping_matches(&finder, &searched, first));
+        starts.take(LINES_NAMED).map(|at| memchr_iter(b'\n', &searched[..at]).count() as u64 + 1).collect()
     }
 
     /// The file's new bytes, with `text` as whole lines after line number `line`.
@@ -120,6 +140,15 @@ impl<'a> Text<'a> {
         memrchr(b'\n', before).is_some_and(|end| before[..end].ends_with(b"\r"))
     }
 
+    /// In encodings of two bytes, the second may look like ASCII.
+    fn may_be_inside_character(&self, text: &[u8], at: usize) -> bool {
+        let is_shifted =
+            || memrchr(TO_TWO_BYTES[0], &text[..at]).is_some_and(|it| text[it..].starts_with(TO_TWO_BYTES));
+        self.encoding.is_none()
+            && (matches!(text.get(at.wrapping_sub(1)..=at), Some([0x81..=0xFF, b'0'..=b'9' | 0x40..=0x7E]))
+                || is_shifted())
+    }
+
     fn require_encodable(&self, text: &str) -> Result<()> {
         let Some(character) = text.chars().find(|character| self.encoding.is_none() && !character.is_ascii()) else {
             return Ok(());
@@ -130,7 +159,8 @@ impl<'a> Text<'a> {
     }
 
     fn splice<'b>(&self, changes: impl Iterator<Item = (Range<usize>, &'b str)>) -> Result<Vec<u8>> {
-        let (mut bytes, mut done) = (self.mark.to_vec(), 0);
+        let mut bytes = self.mark.to_vec();
+        let mut done = 0;
         for (range, text) in changes {
             bytes.extend_from_slice(&self.body[done..range.start]);
             bytes.extend_from_slice(text.as_bytes());
@@ -148,13 +178,20 @@ impl<'a> Text<'a> {
     }
 }
 
+/// Matches that overlap are as ambiguous as any.
+fn overlapping_matches(finder: &memmem::Finder<'_>, text: &[u8], first: usize) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(first), move |&at| finder.find(text.get(at + 1..)?).map(|found| at + 1 + found))
+}
+
 fn with_crlf(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\n', "\r\n")
 }
 
 /// The bytes with each CRLF as LF, and the places of those LFs.
 fn without_crs(bytes: &[u8]) -> (Vec<u8>, Vec<usize>) {
-    let (mut unix, mut places, mut done) = (Vec::with_capacity(bytes.len()), Vec::new(), 0);
+    let mut unix = Vec::with_capacity(bytes.len());
+    let mut places = Vec::new();
+    let mut done = 0;
     for at in memmem::find_iter(bytes, b"\r\n") {
         unix.extend_from_slice(&bytes[done..at]);
         places.push(unix.len());

@@ -3,32 +3,37 @@
 use std::{
     fs,
     io::{self, BufReader, BufWriter, Read, Write},
-    os::unix::fs::PermissionsExt,
-    path::{Component, Path},
+    os::unix::fs::MetadataExt,
+    path::Path,
 };
 
+use lifeboat_archive::{Failure, Packer};
 use lifeboat_protocol::{Code, Result, limits::PIPE_CHUNK_BYTES, message::PipeTarget};
-use tar::EntryType;
 
-use super::{At, Context, make_folder, open_regular, replace::Replacement};
+use super::{
+    access::{At, Folders, io_error, make_folder, open_regular},
+    durable,
+    replace::Replacement,
+    watch::Watch,
+};
 
-/// `opened` is called, with a file's length where it is known, once the transfer can begin. An error from `input`
+/// `opened` is called, with a file's length and mode where they are known, once the transfer can begin. An error from `input`
 /// abandons an upload.
 pub fn transfer(
     target: &PipeTarget,
-    context: &Context,
+    folders: &Folders,
     input: impl Read,
     output: impl Write,
-    opened: impl FnOnce(Option<u64>),
+    opened: impl FnOnce(Option<u64>, Option<u32>),
 ) -> Result<()> {
     let mut input = BufReader::with_capacity(PIPE_CHUNK_BYTES, input);
     let mut output = BufWriter::with_capacity(PIPE_CHUNK_BYTES, output);
     match target {
         PipeTarget::ReadFile { path, .. } => {
-            let path = &context.resolve(Some(path));
+            let path = &folders.resolve(path);
             let file = open_regular(path).at(path)?;
             let size = length(&file).at(path)?;
-            opened(size);
+            opened(size, Some(file.metadata().at(path)?.mode()));
             // A file that grows meanwhile ends at the length that was promised.
             let sent = io::copy(&mut file.take(size.unwrap_or(u64::MAX)), &mut output).at(path)?;
             if size.is_some_and(|size| sent < size) {
@@ -37,30 +42,36 @@ pub fn transfer(
             output.flush().at(path)
         }
         PipeTarget::WriteFile { path, mode, .. } => {
-            let path = &context.resolve(Some(path));
+            let path = &folders.resolve(path);
             let mut replacement = Replacement::begin(path, *mode).at(path)?;
-            opened(None);
+            opened(None, None);
             io::copy(&mut input, &mut replacement.file).and_then(|_| replacement.commit()).at(path)
         }
         PipeTarget::ReadArchive { path, .. } => {
-            let folder = &context.resolve(Some(path));
+            let folder = &folders.resolve(path);
             // Once the first byte is out, a failure can no longer be explained to the caller.
             fs::read_dir(folder).at(folder)?;
             walk(folder, |path, metadata| if metadata.is_file() { open_regular(path).map(drop) } else { Ok(()) })?;
-            opened(None);
+            opened(None, None);
             pack(folder, &mut output)
         }
         PipeTarget::WriteArchive { path, .. } => {
-            let folder = &context.resolve(Some(path));
+            let folder = &folders.resolve(path);
             make_folder(folder).at(folder)?;
-            opened(None);
+            opened(None, None);
             unpack(folder, &mut input)?;
             // The padding after the last entry, and the word on whether the upload was complete.
             io::copy(&mut input, &mut io::sink()).map(drop).at(folder)
         }
-        PipeTarget::Process { .. } | PipeTarget::Terminal(_) | PipeTarget::Port { .. } => {
-            Err(Code::Internal.because("this pipe is not a file to transfer"))
+        PipeTarget::Watch { path, recursive, .. } => {
+            Watch::begin(folders.resolve(path), *recursive).inspect(|_| opened(None, None))?.report_to(output)
         }
+        PipeTarget::Process { .. }
+        | PipeTarget::ProcessOutput { .. }
+        | PipeTarget::Terminal(_)
+        | PipeTarget::Port { .. }
+        | PipeTarget::Scanner { .. }
+        | PipeTarget::Egress => Err(Code::Internal.because("this pipe is not a file to transfer")),
     }
 }
 
@@ -86,60 +97,19 @@ fn walk(folder: &Path, mut visit: impl FnMut(&Path, &fs::Metadata) -> io::Result
     Ok(())
 }
 
-/// Sockets, FIFOs and devices are left out.
 fn pack(folder: &Path, output: impl Write) -> Result<()> {
-    let mut archive = tar::Builder::new(output);
-    archive.follow_symlinks(false);
-    walk(folder, |path, metadata| {
-        let name = path.strip_prefix(folder).unwrap_or(path);
-        if metadata.is_file() {
-            let mut header = tar::Header::new_gnu();
-            header.set_metadata(metadata);
-            // Exactly the header's length, even of a file that is being written: otherwise all that follows is garbage.
-            archive.append_data(&mut header, name, open_regular(path)?.chain(io::repeat(0)).take(metadata.len()))?;
-        } else if path != folder && (metadata.is_dir() || metadata.is_symlink()) {
-            archive.append_path_with_name(path, name)?;
-        }
-        Ok(())
+    let mut packer = Packer::new(output);
+    walk(folder, |path, metadata| match path.strip_prefix(folder) {
+        Ok(name) if path != folder => packer.add(path, name, metadata),
+        _ => Ok(()),
     })?;
-    archive.into_inner().and_then(|mut output| output.flush()).at(folder)
+    packer.finish().at(folder)
 }
 
 fn unpack(folder: &Path, input: impl Read) -> Result<()> {
-    let malformed = |error: io::Error| {
-        // The reader quotes the bytes that it could not make sense of.
-        Code::InvalidArgument
-            .because(format!("not a whole, uncompressed tar archive: {}", error.to_string().escape_debug()))
-    };
-    let real_folder = folder.canonicalize().at(folder)?;
-    let mut archive = tar::Archive::new(input);
-    let mut closed_folders = Vec::new();
-    for entry in archive.entries().map_err(malformed)? {
-        let mut entry = entry.map_err(malformed)?;
-        let name = entry.path().map_err(malformed)?.into_owned();
-        if name.components().any(|part| part == Component::ParentDir) {
-            return Err(Code::InvalidArgument.because(format!("the entry {} leaves the folder", name.display())));
-        }
-        let kind = entry.header().entry_type();
-        if matches!(kind, EntryType::Fifo | EntryType::Char | EntryType::Block) {
-            continue;
-        }
-        let path = real_folder.join(name.strip_prefix("/").unwrap_or(&name));
-        // This refuses a path or a hard link that leads out through a symbolic link.
-        entry.unpack_in(folder).at(&path)?;
-        // A read-only folder is closed only once its contents are in.
-        let mode = entry.header().mode().unwrap_or(0o700) & 0o777;
-        if kind.is_dir() && mode & 0o700 != 0o700 && path != real_folder {
-            set_folder_mode(&path, mode | 0o700, &real_folder)?;
-            closed_folders.push((path, mode));
-        }
-    }
-    closed_folders.iter().rev().try_for_each(|(path, mode)| set_folder_mode(path, *mode, &real_folder))
-}
-
-fn set_folder_mode(path: &Path, mode: u32, within: &Path) -> Result<()> {
-    if path.canonicalize().at(path)?.starts_with(within) {
-        fs::set_permissions(path, fs::Permissions::from_mode(mode)).at(path)?;
-    }
-    Ok(())
+    let made = lifeboat_archive::unpack(input, folder).map_err(|failure| match failure {
+        Failure::Write(path, error) => io_error(error, path),
+        refusal @ Failure::Refused(_) => Code::InvalidArgument.because(refusal),
+    })?;
+    durable::sync_all(&made).at(folder)
 }

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{open_regular, replace::follow_links};
+use super::{access::open_regular, replace::follow_links, text::Text};
 use crate::output::Masker;
 
 const VERSIONS_PER_FILE: usize = 10;
@@ -52,24 +52,27 @@ impl History {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         let mut versions: Vec<_> = entries.filter_map(|entry| Version::parse(entry.file_name().to_str()?)).collect();
         versions.sort_unstable();
-        Self { folder: folder.to_owned(), versions, masker: masker.clone(), _lock: lock }
+        Self { folder: folder.to_owned(), versions, masker: masker.for_scope(None), _lock: lock }
     }
 
     /// `None` records that the file did not exist. A secret is refused, as none may reach the state volume.
     pub fn remember(&mut self, path: &Path, contents: Option<&[u8]>) -> io::Result<()> {
-        if contents.is_some_and(|bytes| self.masker.finds(bytes)) {
+        if contents.is_some_and(|bytes| self.holds_secret(path, bytes)) {
             return Err(io::Error::other("they hold a secret"));
         }
         let serial = self.versions.last().map_or(0, |last| last.serial.saturating_add(1));
         let version = Version { serial, file: identity(path), size: contents.map(|bytes| bytes.len() as u64) };
         self.versions.push(version);
-        let (mut of_file, mut count, mut bytes) = (0, 0, 0_u64);
+        let mut of_file = 0;
+        let mut count = 0;
+        let mut bytes = 0_u64;
         self.remove_newest_first(|other| {
             of_file += usize::from(other.file == version.file);
             if other.file == version.file && of_file > VERSIONS_PER_FILE {
                 return true;
             }
-            (count, bytes) = (count + 1, bytes.saturating_add(other.size.unwrap_or_default()));
+            count += 1;
+            bytes = bytes.saturating_add(other.size.unwrap_or_default());
             count > VERSIONS || bytes > TOTAL_BYTES
         });
         // Named only once it is whole, so that a kill cannot leave half a version to be restored.
@@ -85,6 +88,10 @@ impl History {
         let Some(version) = self.versions.iter().rfind(|version| version.file == file) else { return Ok(None) };
         let mut bytes = Vec::new();
         io::copy(&mut open_regular(&self.folder.join(version.name()))?, &mut bytes)?;
+        // Versions are not synced, so a power cut may have left a part of one.
+        if version.size.is_some_and(|size| size != bytes.len() as u64) {
+            return Ok(None);
+        }
         Ok(Some(version.size.map(|_| bytes)))
     }
 
@@ -97,6 +104,19 @@ impl History {
     pub fn forget(&mut self, path: &Path) {
         let file = identity(path);
         self.remove_newest_first(|version| version.file == file);
+    }
+
+    /// For a name that was moved or removed. If it was a link, the versions of its target stay.
+    pub fn forget_name(&mut self, path: &Path) {
+        if !path.is_symlink() {
+            self.forget(path);
+        }
+    }
+
+    /// A file in UTF-16 spells a secret in other bytes.
+    fn holds_secret(&self, path: &Path, bytes: &[u8]) -> bool {
+        let in_text = || Text::decode(path, bytes).is_ok_and(|text| self.masker.finds(text.readable().as_bytes()));
+        self.masker.hides_anything() && (self.masker.finds(bytes) || in_text())
     }
 
     fn remove_newest_first(&mut self, mut remove: impl FnMut(Version) -> bool) {

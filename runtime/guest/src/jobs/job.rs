@@ -5,12 +5,12 @@ use std::{
     io::{self, PipeReader},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::PathBuf,
-    process::Stdio,
+    process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
 use lifeboat_protocol::{
-    Result, Scope,
+    Code, Result, Scope,
     action::{InvalidBytes, JobStart},
     limits::MAX_OUTPUT_BYTES,
     observation::{self, JobStatus},
@@ -22,11 +22,11 @@ use super::log::JobLog;
 use crate::{
     files::io_error,
     output::{Capture, Mode},
-    process::spawn_failed,
+    poll::{Ready, Wants},
+    process::{Launch, spawn_failed},
     procfs,
     sandbox::{Sandbox, no_shell},
     stream::{self, Got},
-    task::{Ready, Wants},
 };
 
 const RECORD: &str = "record.json";
@@ -40,7 +40,8 @@ pub struct Record {
     pub request: JobStart,
     pub status: JobStatus,
     pub exit_code: Option<i32>,
-    pub installs: bool,
+    #[serde(default)]
+    pub is_entrypoint: bool,
 }
 
 pub struct Job {
@@ -61,15 +62,36 @@ struct Process {
 
 impl Job {
     pub fn start(dir: PathBuf, record: Record, sandbox: &mut Sandbox) -> Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o711).create(&dir).map_err(|error| io_error(error, &dir))?;
         let request = record.request.clone();
-        let mut job = Self { record, log: JobLog::open(&dir), dir, process: None };
-        job.hide_secrets(sandbox);
+        let mut job = Self::unstarted(dir, record, sandbox);
         // Recorded first: a job that ran must not be forgotten by the next guest.
         let started = job.save().map_err(|error| io_error(error, &job.dir)).and_then(|()| job.spawn(&request, sandbox));
         started.inspect_err(|_| job.delete())?;
         job.log.append("");
         Ok(job)
+    }
+
+    pub fn unstarted(dir: PathBuf, record: Record, sandbox: &Sandbox) -> Self {
+        let mut job = Self { record, log: JobLog::open(&dir), dir, process: None };
+        job.hide_secrets(sandbox);
+        job
+    }
+
+    /// Runs a program with no shell, in place of whatever is left of the job. The error is the exit code that Docker
+    /// gives a container whose program cannot be started.
+    pub fn run_program(&mut self, argv: &[String], sandbox: &Sandbox) -> Result<(), i32> {
+        self.process.take().into_iter().for_each(|left| kill_session(left.pid));
+        self.record.status = JobStatus::Running;
+        self.record.exit_code = None;
+        _ = self.save();
+        self.log.append("");
+        let launch = sandbox.launch(None, None, None);
+        launch.and_then(|launch| self.follow(&launch, launch.command_from(argv)?, sandbox)).map_err(|error| {
+            let exit_code = if error.code == Code::FileNotFound { 127 } else { 126 };
+            self.log.append(&format!("{error}\n"));
+            self.exited(exit_code);
+            exit_code
+        })
     }
 
     pub fn load(dir: PathBuf) -> Option<Self> {
@@ -96,7 +118,7 @@ impl Job {
             command: request.command.clone(),
             status: *status,
             exit_code: *exit_code,
-            restart: request.restart,
+            restart: request.restart || self.record.is_entrypoint,
             log_path: self.log.path().display().to_string(),
         }
     }
@@ -138,7 +160,8 @@ impl Job {
             output.iter().for_each(|pipe| stream::drain(pipe, &mut record));
             output.take_if(|pipe| stream::read(&*pipe, record) == Got::End);
         }
-        (self.record.status, self.record.exit_code) = (JobStatus::Exited, Some(exit_code));
+        self.record.status = JobStatus::Exited;
+        self.record.exit_code = Some(exit_code);
         _ = self.save();
         self.release();
     }
@@ -150,6 +173,13 @@ impl Job {
         process.kill_at = process.kill_at.into_iter().chain([Instant::now() + grace]).min();
         // A recovery in the meantime must not bring it back.
         if std::mem::take(&mut self.record.request.restart) {
+            _ = self.save();
+        }
+    }
+
+    /// A value in its request may have become a secret since it started.
+    pub fn hide_new_secrets(&mut self, sandbox: &Sandbox) {
+        if self.hide_secrets(sandbox) {
             _ = self.save();
         }
     }
@@ -171,30 +201,40 @@ impl Job {
     }
 
     fn spawn(&mut self, request: &JobStart, sandbox: &mut Sandbox) -> Result<()> {
-        let mut launch = sandbox.launch(self.record.scope, None, request.cwd.as_deref())?;
+        let mut launch = sandbox.launch(self.record.scope, request.user.as_deref(), request.cwd.as_deref())?;
         // With no terminal, Python would hold a server's output back until its buffer filled.
-        launch.env.entry("PYTHONUNBUFFERED".into()).or_insert("1".into());
-        launch.add_env(&request.env);
+        launch.add_defaults([("PYTHONUNBUFFERED", "1")]);
+        let shell = sandbox.shell().ok_or_else(no_shell)?;
+        let mut command = sandbox.activated(&mut launch, &[shell.as_os_str()], &request.env);
+        command.args(["-c", "--", &request.command]);
+        self.follow(&launch, command, sandbox)
+    }
+
+    /// Starts the command, with its output going to the log.
+    fn follow(&mut self, launch: &Launch, mut command: Command, sandbox: &Sandbox) -> Result<()> {
         let (output, writer) = stream::pipe_from_child().map_err(spawn_failed)?;
-        let mut command = launch.command(sandbox.shell().ok_or_else(no_shell)?);
-        command.args(["-c", "--", &request.command]).stdin(Stdio::null());
+        command.stdin(Stdio::null());
         command.stderr(writer.try_clone().map_err(spawn_failed)?).stdout(launch.give(writer));
-        let capture = Capture::new(Mode::Terminal, InvalidBytes::Replace, Some(MAX_OUTPUT_BYTES), &sandbox.masker);
+        let masker = sandbox.masker.for_scope(self.record.scope);
+        let capture = Capture::new(Mode::Terminal, InvalidBytes::Replace, Some(MAX_OUTPUT_BYTES), &masker);
         self.process = Some(Process { pid: launch.spawn(command)?, output: Some(output), capture, kill_at: None });
         Ok(())
     }
 
-    /// A request that spells out a secret is kept masked, and so cannot be run again.
-    fn hide_secrets(&mut self, sandbox: &Sandbox) {
-        let JobStart { command, cwd, env, restart, .. } = &mut self.record.request;
-        for text in [command].into_iter().chain(cwd).chain(env.values_mut()) {
-            if let std::borrow::Cow::Owned(masked) = sandbox.masker.mask(text) {
-                (*text, *restart) = (masked, false);
-            }
+    /// A request that spells out a secret is kept masked, and so cannot be run again. True if anything was hidden.
+    fn hide_secrets(&mut self, sandbox: &Sandbox) -> bool {
+        let masker = sandbox.masker.for_scope(self.record.scope);
+        let JobStart { command, env, restart, .. } = &mut self.record.request;
+        let mut hid = false;
+        for text in [command].into_iter().chain(env.values_mut()) {
+            hid |= masker.mask_in_place(text);
         }
+        *restart &= !hid;
+        hid
     }
 
     fn save(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o711).create(&self.dir)?;
         let partial = self.dir.join("record.partial");
         let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
         io::Write::write_all(&mut file, &serde_json::to_vec(&self.record)?)?;

@@ -6,9 +6,12 @@ use std::{
     collections::VecDeque,
     fs::{self, File},
     io,
+    ops::Range,
     os::unix::fs::{FileExt, symlink},
     path::{Path, PathBuf},
 };
+
+use lifeboat_protocol::text::starts_character;
 
 use crate::logs::Logs;
 
@@ -21,13 +24,6 @@ pub struct JobLog {
     starts: VecDeque<u64>,
     end: u64,
     newest: Option<File>,
-}
-
-pub struct Excerpt {
-    pub text: String,
-    /// Later than was asked for, if that part is gone.
-    pub start: u64,
-    pub end: u64,
 }
 
 impl JobLog {
@@ -46,6 +42,11 @@ impl JobLog {
         self.dir.join("output.log")
     }
 
+    /// The offset of the oldest output that is kept.
+    pub fn start(&self) -> u64 {
+        self.starts.front().copied().unwrap_or_default()
+    }
+
     pub fn end(&self) -> u64 {
         self.end
     }
@@ -61,25 +62,37 @@ impl JobLog {
         self.newest = None;
     }
 
-    /// Whole characters from `offset` on: at most `max_bytes`, unless the first alone is longer.
-    pub fn read(&self, offset: u64, max_bytes: usize) -> io::Result<Excerpt> {
-        let from = offset.max(self.starts.front().copied().unwrap_or_default());
-        let to = self.end.min(from + max_bytes as u64 + 2 * char::MAX_LEN_UTF8 as u64);
-        let mut bytes = vec![0; to.saturating_sub(from) as usize];
+    /// Whole characters from `offset` on, or from the oldest that is kept: at most `max_bytes`, unless the first alone is
+    /// longer.
+    pub fn stretch(&self, offset: u64, max_bytes: usize) -> io::Result<Range<u64>> {
+        let first = self.next_boundary(offset.max(self.start()))?;
+        let mut end = self.end.min(first + max_bytes as u64);
+        while end > first && self.next_boundary(end)? != end {
+            end -= 1;
+        }
+        if end == first && max_bytes > 0 && first < self.end {
+            end = self.next_boundary(first + 1)?;
+        }
+        Ok(first..end)
+    }
+
+    pub fn read(&self, stretch: Range<u64>) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; stretch.end.saturating_sub(stretch.start) as usize];
         for (&start, &end) in self.starts.iter().zip(self.starts.iter().skip(1).chain([&self.end])) {
-            let (first, last) = (from.max(start), to.min(end));
+            let first = stretch.start.max(start);
+            let last = stretch.end.min(end);
             if first < last {
-                let part = &mut bytes[(first - from) as usize..(last - from) as usize];
+                let part = &mut bytes[(first - stretch.start) as usize..(last - stretch.start) as usize];
                 File::open(self.segment(start))?.read_exact_at(part, first - start)?;
             }
         }
-        let boundary = |at: usize| bytes.get(at).is_none_or(|byte| byte & 0xc0 != 0x80);
-        let next = |at: usize| (at..bytes.len()).find(|&at| boundary(at)).unwrap_or(bytes.len());
-        let first = next(0);
-        let within = (first + 1..=bytes.len().min(first + max_bytes)).rfind(|&at| boundary(at));
-        let last = within.unwrap_or_else(|| if max_bytes == 0 { first } else { next(first + 1) });
-        let text = String::from_utf8_lossy(&bytes[first..last]).into_owned();
-        Ok(Excerpt { text, start: from, end: from + last as u64 })
+        Ok(bytes)
+    }
+
+    /// The first offset from `offset` on that is not inside a character.
+    fn next_boundary(&self, offset: u64) -> io::Result<u64> {
+        let bytes = self.read(offset..self.end.min(offset + char::MAX_LEN_UTF8 as u64))?;
+        Ok(offset + (0..).take_while(|&at| !starts_character(&bytes, at)).count() as u64)
     }
 
     fn write(&mut self, text: &str) -> io::Result<()> {

@@ -1,7 +1,44 @@
+use std::{
+    fs::{self, File},
+    io::Write,
+    path::Path,
+};
+
 use lifeboat_protocol::observation::Stream;
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 
 use super::*;
+use crate::logs::Logs;
+
+fn open(state_dir: &Path) -> Journal<RealDisk> {
+    Journal::open(RealDisk::new(state_dir.join("journal")), Role::Primary)
+}
+
+fn review(journal: &mut Journal<RealDisk>, logs: &Logs) -> (Vec<ActionId>, Vec<Observation>) {
+    let claimed = journal.review();
+    let outcomes = claimed.iter().filter_map(|&id| journal.outcome(id, |at, outcome| logs.fill(at, outcome))).collect();
+    (claimed, outcomes)
+}
+
+#[test]
+fn a_huge_outcome_of_the_first_release_keeps_all_but_the_ends_of_its_texts() {
+    let state = tempfile::tempdir().unwrap();
+    let long = "船\"\0\\u{".repeat(100_000);
+    let mut written = Observation {
+        exit_code: Some(3),
+        stdout: Some(long.clone()),
+        stderr: Some("} short".into()),
+        oom_killed: true,
+        ..Observation::new(id(1), Status::Completed)
+    };
+    let mut journal = open(state.path());
+    journal.claim(id(1), 1, None);
+    journal.finish(&mut written);
+    let (_, mut outcomes) = review(&mut open(state.path()), &Logs::open(state.path()));
+    let kept = outcomes[0].stdout.take().unwrap();
+    assert!(long.starts_with(&kept) && (500_000..600_000).contains(&kept.len()));
+    assert_eq!(outcomes, [Observation { stdout: None, truncated: true, ..written }]);
+}
 
 fn id(number: u8) -> ActionId {
     format!("{number:032}").parse().unwrap()
@@ -37,18 +74,21 @@ proptest! {
     #[test]
     fn through_any_deaths_an_action_is_claimed_once_and_keeps_one_outcome(steps in vec(step(), 0..24)) {
         let state = tempfile::tempdir().unwrap();
-        let mut journal = Journal::open(state.path(), Role::Primary);
+        let mut journal = open(state.path());
         let epoch = journal.epoch();
         // `None` while it runs.
         let mut claimed = BTreeMap::<ActionId, Option<Observation>>::new();
+        let mut ever_claimed = BTreeSet::new();
         for step in steps.into_iter().chain([Step::Die]) {
             let is_running = |number| claimed.get(&id(number)) == Some(&None);
             let dies = matches!(step, Step::Tear(..) | Step::Die);
             match step {
                 Step::Claim(number) => {
-                    let granted = matches!(journal.claim(id(number), 1), Claim::Recorded);
-                    prop_assert_eq!(granted, !claimed.contains_key(&id(number)));
-                    claimed.entry(id(number)).or_default();
+                    let granted = matches!(journal.claim(id(number), 1, None), Claim::Recorded);
+                    prop_assert_eq!(granted, ever_claimed.insert(number));
+                    if granted {
+                        claimed.insert(id(number), None);
+                    }
                 }
                 Step::Finish(number, output) if is_running(number) => {
                     let mut observation = Observation { output, ..Observation::new(id(number), Status::Completed) };
@@ -57,7 +97,7 @@ proptest! {
                 }
                 Step::Tear(number, cut) if is_running(number) => {
                     journal.finish(&mut Observation::new(id(number), Status::Completed));
-                    let file = File::options().write(true).open(journal.path(id(number), 1)).unwrap();
+                    let file = File::options().write(true).open(state.path().join("journal").join(file_name(id(number), 1))).unwrap();
                     file.set_len(cut.index(file.metadata().unwrap().len() as usize) as u64).unwrap();
                 }
                 Step::Acknowledge(number) => {
@@ -67,10 +107,10 @@ proptest! {
                 Step::Finish(..) | Step::Tear(..) | Step::Die => {}
             }
             if dies {
-                journal = Journal::open(state.path(), Role::Primary);
+                journal = open(state.path());
                 let outcomes = claimed.iter_mut().map(|(id, outcome)| outcome.get_or_insert(cut_off(*id)).clone()).collect();
                 let expected = (claimed.keys().copied().collect(), outcomes);
-                prop_assert_eq!(journal.review(&Logs::open(state.path())), expected);
+                prop_assert_eq!(review(&mut journal, &Logs::open(state.path())), expected);
                 prop_assert_eq!(&journal.epoch(), &epoch);
             }
         }
@@ -81,13 +121,14 @@ proptest! {
         files in vec((0..3_u8, "0|1|3|4294967295|-1|x", vec(RECORD, 0..4)), 0..4),
     ) {
         let state = tempfile::tempdir().unwrap();
-        let (dir, mut logs) = (Journal::open(state.path(), Role::Primary).dir, Logs::open(state.path()));
+        open(state.path());
+        let mut logs = Logs::open(state.path());
         logs.create(&logs.path(id(1), Stream::Output)).unwrap().write_all("船".as_bytes()).unwrap();
         for (number, attempt, records) in files {
-            fs::write(dir.join(format!("{}.{attempt}", id(number))), records.join("\n")).unwrap();
+            fs::write(state.path().join(format!("journal/{}.{attempt}", id(number))), records.join("\n")).unwrap();
         }
-        let mut journal = Journal::open(state.path(), Role::Primary);
-        let (claimed, outcomes) = journal.review(&logs);
+        let mut journal = open(state.path());
+        let (claimed, outcomes) = review(&mut journal, &logs);
         prop_assert_eq!(&claimed, &outcomes.iter().map(|outcome| outcome.action_id).collect::<Vec<_>>());
         prop_assert!(outcomes.iter().all(|outcome| outcome.status == Status::Interrupted));
         claimed.into_iter().for_each(|id| journal.acknowledge(id));

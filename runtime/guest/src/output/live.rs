@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::last;
+use lifeboat_protocol::text::tail;
 
 /// One chunk: a few screens, which is as much as anybody follows between two chunks.
 const CHUNK_BYTES: usize = 32 * 1024;
@@ -23,7 +23,7 @@ pub struct LiveBuffer {
 
 impl LiveChunk {
     fn keep_last(&mut self, bytes: usize) {
-        let surplus = self.text.len() - last(&self.text, bytes).len();
+        let surplus = self.text.len() - tail(&self.text, bytes).len();
         self.text.drain(..surplus);
         self.skipped_bytes += surplus as u64;
     }

@@ -2,6 +2,8 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt};
 
+use lifeboat_protocol::text::head;
+
 const FULL: &str = "\n[... the log is full; later output is not in it ...]\n";
 
 /// A full disk ends the log, never the command.
@@ -30,7 +32,7 @@ impl Log {
     fn write_to(&mut self, file: &File, settled: &str, unsettled: &str) -> io::Result<()> {
         let room = usize::try_from(self.limit - self.settled_end).unwrap_or(usize::MAX);
         let (settled, unsettled, outcome) = if settled.len() > room {
-            (&settled[..settled.floor_char_boundary(room)], FULL, Err(io::ErrorKind::FileTooLarge.into()))
+            (head(settled, room), FULL, Err(io::ErrorKind::FileTooLarge.into()))
         } else {
             (settled, unsettled, Ok(()))
         };

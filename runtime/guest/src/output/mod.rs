@@ -1,6 +1,6 @@
 //! Turns what a command prints into text that is safe to keep and to show.
 //!
-//!   bytes -> decode -> terminal -> mask -> log, window, live
+//!   bytes -> decode -> terminal -> mask -> log, window (and its spool), live
 //!
 //! The text does not depend on how the bytes were cut into chunks. Nothing leaves unmasked, and memory is bounded
 //! whatever the command prints.
@@ -9,20 +9,22 @@ mod decode;
 mod live;
 mod log;
 mod mask;
+mod spool;
 mod terminal;
 #[cfg(test)]
 mod tests;
 mod window;
 
-use lifeboat_protocol::{action::InvalidBytes, limits::DEFAULT_OUTPUT_BYTES};
+use lifeboat_protocol::{action::InvalidBytes, limits::DEFAULT_OUTPUT_BYTES, text::tail};
 use regex::Regex;
 
 use self::{decode::Decoder, live::LiveBuffer, terminal::Terminal, window::Window};
 pub use self::{
     live::LiveChunk,
     log::Log,
-    mask::{HIDDEN, Masker},
-    window::{Taken, head_and_tail, head_and_tail_of_file},
+    mask::Masker,
+    spool::{LongText, LongTextReader, Spool, has_spare_room},
+    window::{Taken, head_and_tail_of_file},
 };
 
 /// How far back `expect` patterns look: more than one read of a terminal or a pipe brings.
@@ -68,6 +70,12 @@ impl Capture {
         self.log = Some(log);
     }
 
+    /// Lets it keep more than the default, if `max_output_bytes` asks for that.
+    pub fn with_spool(mut self, spool: Spool) -> Self {
+        self.window.spool = Some(spool);
+        self
+    }
+
     pub fn set_max_output_bytes(&mut self, max_output_bytes: Option<usize>) {
         self.window.cap = max_output_bytes.unwrap_or(DEFAULT_OUTPUT_BYTES);
     }
@@ -110,9 +118,9 @@ impl Capture {
 
     /// The end of the untaken text, at most `max_bytes` of it.
     pub fn recent(&self, max_bytes: usize) -> String {
-        let unsettled = last(&self.unsettled, max_bytes);
+        let unsettled = tail(&self.unsettled, max_bytes);
         let room = if unsettled.len() < self.unsettled.len() { 0 } else { max_bytes - unsettled.len() };
-        [last(self.window.tail(), room), unsettled].concat()
+        [tail(self.window.tail(), room), unsettled].concat()
     }
 
     /// What is new since the last call, whatever was taken meanwhile. A redrawn line starts with a CR.
@@ -152,9 +160,4 @@ impl Capture {
         self.window.push(&settled);
         self.live.push(&settled);
     }
-}
-
-/// At most the last `bytes` of `text`, in whole characters.
-fn last(text: &str, bytes: usize) -> &str {
-    &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
 }

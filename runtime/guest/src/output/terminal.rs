@@ -109,7 +109,8 @@ impl Line {
         self.extend(first, settled);
         self.settle(settled);
         settled.push('\n');
-        (self.returned, self.settled) = (false, false);
+        self.returned = false;
+        self.settled = false;
         let (whole, unfinished) = rest.split_at(rest.rfind('\n').map_or(0, |at| at + 1));
         settled.push_str(whole);
         self.extend(unfinished, settled);
@@ -124,7 +125,8 @@ impl Line {
                 settled.push('\n');
             }
             self.text.clear();
-            (self.returned, self.settled) = (false, false);
+            self.returned = false;
+            self.settled = false;
         }
         self.text.push_str(text);
         if self.settled || self.text.len() > LINE_BYTES {

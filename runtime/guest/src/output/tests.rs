@@ -1,12 +1,13 @@
 use std::fs::File;
 
+use lifeboat_protocol::{ConversationId, secret::HIDDEN, text::head_and_tail};
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
 use super::*;
 
 fn masker(secrets: &[&str]) -> Masker {
     let masker = Masker::default();
-    masker.set(secrets);
+    masker.set(secrets.iter().map(|secret| (None, *secret)));
     masker
 }
 
@@ -56,10 +57,10 @@ fn verbatim_output_keeps_every_byte() {
 
 #[test]
 fn a_secret_is_hidden_however_it_is_split() {
-    let secrets = ["token", "token-long", "two\nlines\n", ""];
-    let text = whole(terminal(&secrets), b"to\x1b[1mken token-long two\r\nlines tok", 1).text;
+    let secrets = ["token-one", "token-one-long", "two\nlines\n", ""];
+    let text = whole(terminal(&secrets), b"to\x1b[1mken-one token-one-long two\r\nlines tok", 1).text;
     assert_eq!(text, format!("{HIDDEN} {HIDDEN} {HIDDEN} tok"));
-    assert_eq!(masker(&secrets).mask("a token"), format!("a {HIDDEN}"));
+    assert_eq!(masker(&secrets).mask("a token-one"), format!("a {HIDDEN}"));
 
     let line = "0123456789abcdef".repeat(2);
     assert_eq!(masker(&[&format!("BEGIN\n{line}\nEND")]).mask(&format!("2:{line} END")), format!("2:{HIDDEN} END"));
@@ -68,7 +69,7 @@ fn a_secret_is_hidden_however_it_is_split() {
     let log = logged(&mut capture, 100);
     capture.push(b"is tok");
     assert_eq!([read(&log), capture.live().unwrap().text, capture.take().text], ["is "; 3]);
-    capture.push(b"en!");
+    capture.push(b"en-one!");
     assert_eq!(capture.take().text, format!("{HIDDEN}!"));
 }
 
@@ -93,7 +94,7 @@ fn taking_up_to_a_match_leaves_the_rest() {
     capture.push(b"start\r\n(d");
     assert_eq!(capture.take_until(&patterns), None);
     capture.push(b"b) more");
-    assert_eq!(capture.take_until(&patterns), Some((1, Taken { text: "start\n".into(), truncated: false })));
+    assert_eq!(capture.take_until(&patterns), Some((1, Taken { text: "start\n".into(), ..Taken::default() })));
     assert_eq!(capture.take().text, "more");
 }
 
@@ -108,13 +109,42 @@ fn a_flood_keeps_its_head_and_tail_and_fills_no_log() {
     assert_eq!(live.text, lines[live.skipped_bytes as usize..]);
     capture.set_max_output_bytes(Some(100));
     let text = "000000000\n000000001\n[... 1999960 bytes truncated ...]\n000199998\n000199999\n";
-    assert_eq!(capture.take(), Taken { text: text.into(), truncated: true });
+    assert_eq!(capture.take(), Taken { text: text.into(), truncated: true, long: None });
     assert_eq!(read(&log), format!("{}\n[... the log is full; later output is not in it ...]\n", &lines[..1000]));
 }
 
+#[test]
+fn a_short_value_is_not_masked_and_a_plain_word_only_for_its_own_conversation() {
+    let [ours, theirs] = [1, 2].map(|number| format!("{number:032}").parse::<ConversationId>().ok());
+    let masker = Masker::default();
+    masker.set([(None, "1"), (ours, "postgres"), (ours, "tok-12345678")]);
+    let shown = |masker: Masker| masker.mask("1 postgres tok-12345678").replace(HIDDEN, "*");
+    assert_eq!(shown(masker.for_scope(ours)), "1 * *");
+    assert_eq!(shown(masker.for_scope(theirs)), "1 postgres *");
+    assert_eq!(shown(masker.for_runtimes_own_secrets()), "1 postgres tok-12345678");
+}
+
+#[test]
+fn a_text_too_long_for_memory_comes_from_disk_as_it_would_from_memory() {
+    let dir = tempfile::tempdir().unwrap();
+    let cap = 600_000;
+    for lines in [50_000, 90_000, 400_000] {
+        let text: String = (0..lines).map(|number| format!("船{number}\n")).collect();
+        let capture = Capture::new(Mode::Verbatim, InvalidBytes::Replace, Some(cap), &Masker::default());
+        let taken = whole(capture.with_spool(Spool::new(dir.path().into())), text.as_bytes(), 50_001);
+        let mut reader = taken.long.unwrap().into_reader();
+        let read: String = std::iter::from_fn(|| reader.next_piece().unwrap()).collect();
+        let expected = head_and_tail(text.as_str(), cap);
+        assert!(read == expected.text && taken.truncated == expected.truncated, "{lines}");
+        assert!(taken.text == head_and_tail(text, DEFAULT_OUTPUT_BYTES).text, "{lines}");
+    }
+}
+
 fn noise() -> impl Strategy<Value = Vec<u8>> {
-    let words =
-        ["\r", "\n", "\r\n", "\x1b", "[", "K", "]", "\x07", "\x08", "ab", "a", "c", "船", "\x1b[1m", "P", "?1?"];
+    let words = [
+        "\r", "\n", "\r\n", "\x1b", "[", "K", "]", "\x07", "\x08", "aaabbb", "aaa", "cccccc", "船", "\x1b[1m", "P",
+        "?1?",
+    ];
     let piece = prop_oneof![
         40 => select(words.to_vec()).prop_map(|word| word.as_bytes().to_vec()),
         8 => vec(any::<u8>(), 1..3),
@@ -132,7 +162,7 @@ proptest! {
     #[test]
     fn any_chunking_gives_the_same_text(bytes in noise(), chunk in 1..40_usize, cap in 0..400_usize, raw: bool) {
         let mode = if raw { Mode::Verbatim } else { Mode::Terminal };
-        let new = || Capture::new(mode, InvalidBytes::Replace, Some(cap), &masker(&["aba", "abac", "c\n船"]));
+        let new = || Capture::new(mode, InvalidBytes::Replace, Some(cap), &masker(&["aaabbbaaa", "aaabbbaaacccccc", "cccccc\n船"]));
         let mut chunked = new();
         let log = logged(&mut chunked, u64::MAX);
         let taken = whole(chunked, &bytes, chunk);
@@ -143,7 +173,7 @@ proptest! {
 
     #[test]
     fn takes_add_up_to_the_log_and_show_no_secret(bytes in noise(), chunk in 1..40_usize) {
-        let mut capture = terminal(&["aba"]);
+        let mut capture = terminal(&["aaabbbaaa"]);
         let log = logged(&mut capture, u64::MAX);
         let mut text = String::new();
         for chunk in bytes.chunks(chunk) {
@@ -153,7 +183,7 @@ proptest! {
         }
         capture.finish();
         text += &capture.take().text;
-        prop_assert!(!text.contains("aba"));
+        prop_assert!(!text.contains("aaabbbaaa"));
         prop_assert_eq!(text, read(&log));
     }
 
@@ -172,16 +202,16 @@ proptest! {
 
     #[test]
     fn a_terminal_holds_little_back_and_lets_no_control_code_through(bytes in noise(), chunk in 1..5000_usize) {
-        let mut capture = terminal(&["abac"]);
+        let mut capture = terminal(&["aaabbbaaac"]);
         for chunk in bytes.chunks(chunk) {
             capture.push(chunk);
-            prop_assert!(capture.held.len() < 4 && capture.terminal.as_ref().unwrap().line().len() <= 4096);
+            prop_assert!(capture.held.len() < 10 && capture.terminal.as_ref().unwrap().line().len() <= 4096);
         }
         prop_assert!(!whole(capture, b"", 1).text.contains(['\x1b', '\r', '\x07', '\x08']));
     }
 
     #[test]
-    fn no_secret_gets_through_any_split(secrets in vec("[aé船]{1,5}", 1..4), text in "[aé船 ]{0,40}", chunk in 1..9_usize) {
+    fn no_secret_gets_through_any_split(secrets in vec("(aaaa|éaéé|船船a船){2,5}", 1..4), text in "(aaaa|éaéé|船船a船| ){0,40}", chunk in 1..9_usize) {
         let secrets: Vec<_> = secrets.iter().map(String::as_str).collect();
         let shown = whole(terminal(&secrets), text.as_bytes(), chunk).text;
         prop_assert!(secrets.iter().all(|secret| !shown.contains(secret)));

@@ -1,20 +1,36 @@
-//! Keeps the head and the tail of a text: a build prints its plan first and its failure last.
+//! Keeps the head and the tail of a text: a little of each in memory, and on request more on disk.
 
 use std::{fs::File, io, mem, os::unix::fs::FileExt};
 
-use lifeboat_protocol::limits::DEFAULT_OUTPUT_BYTES;
+use lifeboat_protocol::{
+    limits::DEFAULT_OUTPUT_BYTES,
+    text::{self, Shortened},
+};
 
-/// Room for the marker, with any count and its line ends.
-const MARKER_BYTES: usize = 48;
+use super::spool::{LongText, Spool};
+
+/// In memory, of each end: half of the default, with room to cut between characters.
+const SIDE_BYTES: usize = DEFAULT_OUTPUT_BYTES / 2 + 4;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Taken {
     pub text: String,
+    /// Of `long`, if there is one.
     pub truncated: bool,
+    /// What was asked for, if that is too much for memory. `text` is then a shorter form of it.
+    pub long: Option<LongText>,
+}
+
+impl From<Shortened> for Taken {
+    fn from(Shortened { text, truncated }: Shortened) -> Self {
+        Self { text, truncated, long: None }
+    }
 }
 
 pub struct Window {
     pub cap: usize,
+    /// Without one, a long text is cut to the default size whatever `cap` is.
+    pub spool: Option<Spool>,
     /// Empty until the middle is first dropped.
     head: String,
     dropped: u64,
@@ -23,21 +39,25 @@ pub struct Window {
 
 impl Window {
     pub fn new(cap: usize) -> Self {
-        Self { cap, head: String::new(), dropped: 0, tail: String::new() }
+        Self { cap, spool: None, head: String::new(), dropped: 0, tail: String::new() }
     }
 
     pub fn push(&mut self, text: &str) {
         self.tail.push_str(text);
-        // Never less than the default, which the next take may ask for.
-        let half = self.cap.max(DEFAULT_OUTPUT_BYTES) / 2 + 4;
-        if self.tail.len() > 3 * half {
-            if self.head.is_empty() {
-                self.head = self.tail.drain(..self.tail.ceil_char_boundary(half)).as_str().to_owned();
-            }
-            let surplus = self.tail.floor_char_boundary(self.tail.len() - half);
-            self.tail.drain(..surplus);
-            self.dropped += surplus as u64;
+        self.spool.iter_mut().for_each(|spool| spool.push(text));
+        if self.tail.len() <= 3 * SIDE_BYTES {
+            return;
         }
+        if self.head.is_empty() {
+            if let Some(spool) = self.spool.as_mut().filter(|_| self.cap > DEFAULT_OUTPUT_BYTES) {
+                spool.begin(self.cap);
+                spool.push(&self.tail);
+            }
+            self.head = self.tail.drain(..self.tail.ceil_char_boundary(SIDE_BYTES)).as_str().to_owned();
+        }
+        let surplus = self.tail.floor_char_boundary(self.tail.len() - SIDE_BYTES);
+        self.tail.drain(..surplus);
+        self.dropped += surplus as u64;
     }
 
     pub fn tail(&self) -> &str {
@@ -45,26 +65,32 @@ impl Window {
     }
 
     pub fn drop_last(&mut self, bytes: usize) {
-        self.tail.truncate(self.tail.floor_char_boundary(self.tail.len().saturating_sub(bytes)));
+        let kept = text::head(&self.tail, self.tail.len().saturating_sub(bytes)).len();
+        self.spool.iter_mut().for_each(|spool| spool.drop_last(self.tail.len() - kept));
+        self.tail.truncate(kept);
     }
 
     pub fn take(&mut self) -> Taken {
-        let Self { cap, head, dropped, tail } = mem::replace(self, Self::new(self.cap));
+        let head = mem::take(&mut self.head);
+        let tail = mem::take(&mut self.tail);
         if head.is_empty() {
-            return head_and_tail(tail, cap);
+            return text::head_and_tail(tail, self.cap).into();
         }
-        join(head.as_bytes(), tail.as_bytes(), (head.len() + tail.len()) as u64 + dropped, cap)
+        let total = (head.len() + tail.len()) as u64 + mem::take(&mut self.dropped);
+        let text = text::join(head.as_bytes(), tail.as_bytes(), total, self.cap.min(DEFAULT_OUTPUT_BYTES));
+        let long = match &mut self.spool {
+            Some(spool) if self.cap > DEFAULT_OUTPUT_BYTES => spool.take(self.cap),
+            Some(spool) => {
+                spool.discard();
+                None
+            }
+            None => None,
+        };
+        Taken { text, truncated: long.as_ref().is_none_or(LongText::is_truncated), long }
     }
 }
 
-pub fn head_and_tail(text: String, max_bytes: usize) -> Taken {
-    if text.len() <= max_bytes {
-        return Taken { text, truncated: false };
-    }
-    join(text.as_bytes(), text.as_bytes(), text.len() as u64, max_bytes)
-}
-
-/// The same for a [`Log`](super::Log) that starts at `offset`, reading no more than it returns.
+/// The head and the tail of a [`Log`](super::Log) that starts at `offset`, reading no more than it returns.
 pub fn head_and_tail_of_file(file: &File, offset: u64, max_bytes: usize) -> io::Result<Taken> {
     let total = file.metadata()?.len().saturating_sub(offset);
     let read = |at: u64, length: usize| {
@@ -72,29 +98,9 @@ pub fn head_and_tail_of_file(file: &File, offset: u64, max_bytes: usize) -> io::
         file.read_exact_at(&mut bytes, offset + at).map(|()| bytes)
     };
     if total <= max_bytes as u64 {
-        return Ok(Taken { text: String::from_utf8_lossy(&read(0, total as usize)?).into_owned(), truncated: false });
+        return Ok(Taken { text: String::from_utf8_lossy(&read(0, total as usize)?).into_owned(), ..Taken::default() });
     }
     let half = max_bytes / 2 + 1;
-    Ok(join(&read(0, half)?, &read(total - half as u64, half)?, total, max_bytes))
-}
-
-/// Joins the start of `head` to the end of `tail`. The marker counts towards `max_bytes`, unless it would fill them.
-fn join(head: &[u8], tail: &[u8], total: u64, max_bytes: usize) -> Taken {
-    let half = if max_bytes >= 2 * MARKER_BYTES { max_bytes - MARKER_BYTES } else { max_bytes } / 2;
-    let starts_character = |text: &[u8], at: usize| text.get(at).is_none_or(|byte| byte & 0xc0 != 0x80);
-
-    // A cut moves to a line end if that costs at most half of its side.
-    let end = half.min(head.len());
-    let line_end = memchr::memrchr(b'\n', &head[end / 2..end]).map(|at| end / 2 + at + 1);
-    let head = &head[..line_end.or_else(|| (0..=end).rfind(|&at| starts_character(head, at))).unwrap_or(0)];
-
-    let start = tail.len().saturating_sub(half);
-    let search = start.saturating_sub(1)..start + (tail.len() - start) / 2;
-    let line_start = memchr::memchr(b'\n', &tail[search.clone()]).map(|at| search.start + at + 1);
-    let tail = &tail[line_start.or_else(|| (start..).find(|&at| starts_character(tail, at))).unwrap_or(start)..];
-
-    let left_out = total - (head.len() + tail.len()) as u64;
-    let (head, tail) = (String::from_utf8_lossy(head), String::from_utf8_lossy(tail));
-    let gap = if head.is_empty() || head.ends_with('\n') { "" } else { "\n" };
-    Taken { text: format!("{head}{gap}[... {left_out} bytes truncated ...]\n{tail}"), truncated: true }
+    let text = text::join(&read(0, half)?, &read(total - half as u64, half)?, total, max_bytes);
+    Ok(Taken { text, truncated: true, long: None })
 }

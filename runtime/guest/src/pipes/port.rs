@@ -14,12 +14,13 @@ use rustix::{
     net::{self, AddressFamily, SocketFlags, SocketType, sockopt},
 };
 
-use super::duplex::Duplex;
+use super::{duplex::Duplex, flow::Flow};
 use crate::{
     context::Context,
+    poll::{Ready, Wants},
     procfs,
     stream::Got,
-    task::{Event, Ready, Task, Wants},
+    task::{Event, Task},
 };
 
 /// Smaller than a transfer's, since a page opens many connections at once.
@@ -48,7 +49,7 @@ impl Connection {
         }
         let untried = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].into_iter();
         let mut dialling = Dialling { port, untried, deadline: Instant::now() + CONNECT };
-        Ok(Self { socket: Duplex::new(id, dialling.next()?, WINDOW_BYTES), dialling: Some(dialling) })
+        Ok(Self { socket: Duplex::new(Flow::new(id, WINDOW_BYTES), dialling.next()?), dialling: Some(dialling) })
     }
 
     fn wake(&mut self, ready: &Ready, cx: &mut Context) -> Result<()> {
@@ -56,7 +57,7 @@ impl Connection {
             None => {
                 self.socket.feed(cx);
                 if self.socket.send(cx) == Some(Got::End) {
-                    self.socket.close(None, None, cx);
+                    self.socket.flow.close(None, None, cx);
                 }
             }
             Some(Dialling { port, .. }) if !ready.has(&self.socket.fd) => {
@@ -64,7 +65,7 @@ impl Connection {
             }
             Some(_) if sockopt::socket_error(&self.socket.fd) == Ok(Ok(())) => {
                 self.dialling = None;
-                self.socket.announce(cx);
+                self.socket.flow.announce(cx);
             }
             Some(dialling) => self.socket.fd = dialling.next()?,
         }
@@ -122,14 +123,14 @@ impl Task for Connection {
 
     fn handle(&mut self, event: Event<'_>, cx: &mut Context) {
         match event {
-            _ if self.socket.closed => {}
-            Event::Wake(ready) => self.wake(ready, cx).unwrap_or_else(|error| self.socket.fail(error, cx)),
-            event => self.socket.obey(event, cx),
+            _ if self.socket.flow.is_closed() => {}
+            Event::Wake(ready) => self.wake(ready, cx).unwrap_or_else(|error| self.socket.flow.fail(error, cx)),
+            event => self.socket.handle(event, cx),
         }
     }
 
     fn is_done(&self) -> bool {
-        self.socket.closed
+        self.socket.flow.is_closed()
     }
 
     fn is_busy(&self) -> bool {

@@ -5,22 +5,37 @@ use std::{
     io::{self, PipeReader},
     mem,
     os::{fd::OwnedFd, unix::net::UnixStream},
+    path::Path,
     process::Command,
 };
 
-use lifeboat_protocol::{Code, Result, Scope, action::Python, message::Secrets};
+use lifeboat_protocol::{
+    Result, Scope,
+    action::Python,
+    message::Secrets,
+    observation::{Cell, Image, Stream},
+};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    poll::{Ready, Wants},
     process::{Launch, spawn_failed},
     procfs,
     sandbox::Sandbox,
     stream::{self, Got, Outbox},
-    task::{Ready, Wants},
 };
 
-const DRIVER: &str = include_str!("driver.py");
+/// The driver, and then the parts that it loads when a cell needs them, in the order of its `PARTS`.
+const SOURCES: [&str; 7] = [
+    include_str!("driver.py"),
+    include_str!("commands.py"),
+    include_str!("magics.py"),
+    include_str!("with_ipython.py"),
+    include_str!("workers.py"),
+    include_str!("notebook.py"),
+    include_str!("definitions.py"),
+];
 /// The driver's own limits on images and on a value's text, and some room.
 const REPLY_BYTES: usize = 10 * 1024 * 1024;
 
@@ -30,6 +45,11 @@ struct Request<'a> {
     cwd: Option<String>,
     /// Changes to the environment; `None` unsets.
     env: BTreeMap<&'a str, Option<&'a str>>,
+    /// For this cell alone.
+    cell_env: &'a BTreeMap<String, String>,
+    notebook: bool,
+    /// What an earlier interpreter last replied.
+    definitions: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -38,50 +58,62 @@ pub struct Reply {
     /// The last expression's value, or a traceback.
     pub ending: String,
     pub cwd: Option<String>,
-    /// PNG, as base64.
-    pub images: Vec<String>,
+    pub images: Vec<Image>,
+    pub cell: Option<Box<Cell>>,
+    /// For the next interpreter, if they have changed. Only `definitions.py` reads them.
+    pub definitions: Option<String>,
 }
 
 pub struct Interpreter {
     pub pid: Pid,
     /// The driver has started, and takes requests.
     pub ready: bool,
-    /// Each is `None` once it has ended.
+    /// `None` once it has ended.
     channel: Option<UnixStream>,
-    output: Option<PipeReader>,
+    /// Those that have not ended. The driver sends stderr to stdout, in order, except for a notebook's cell.
+    outputs: Vec<(Stream, PipeReader)>,
     unsent: Outbox,
     received: Vec<u8>,
     exported: Secrets,
+    /// Until the first notebook's cell takes them.
+    pub earlier_definitions: Option<String>,
 }
 
 impl Interpreter {
-    pub fn start(scope: Scope, sandbox: &Sandbox) -> Result<Self> {
+    pub fn start(scope: Scope, folder: &Path, undo_dir: &Path, sandbox: &mut Sandbox) -> Result<Self> {
         let mut launch = sandbox.launch(scope, None, None)?;
-        if !launch.cwd.is_dir() {
-            launch.cwd = "/".into();
-        }
-        for program in ["python3", "python"] {
-            let (command, channel, output) = connect(&launch, program).map_err(spawn_failed)?;
-            let pid = match launch.spawn(command) {
-                Err(error) if error.code == Code::FileNotFound => continue,
-                spawned => spawned?,
-            };
-            let mut unsent = Outbox::default();
-            unsent.push(DRIVER.into());
-            let (channel, output, exported) = (Some(channel), Some(output), sandbox.secrets(scope));
-            return Ok(Self { pid, ready: false, channel, output, unsent, received: Vec::new(), exported });
-        }
-        Err(Code::PythonUnavailable.because("the image has no Python: neither `python3` nor `python` is on its PATH"))
+        launch.cwd = folder.to_owned();
+        let mut command = sandbox.activated(&mut launch, &["python3".as_ref(), "python".as_ref()], &BTreeMap::new());
+        let sources = SOURCES.join("\0");
+        let (channel, outputs) = connect(&mut command, sources.len(), &launch).map_err(spawn_failed)?;
+        // The driver's arguments are the command that carries out a file action.
+        command.arg(std::env::current_exe().unwrap_or_default()).arg("file").arg(undo_dir);
+        let mut unsent = Outbox::default();
+        unsent.push(sources.into());
+        Ok(Self {
+            pid: launch.spawn(command)?,
+            ready: false,
+            channel: Some(channel),
+            outputs,
+            unsent,
+            received: Vec::new(),
+            exported: sandbox.secrets(scope),
+            earlier_definitions: None,
+        })
     }
 
     pub fn send(&mut self, cell: &Python, scope: Scope, sandbox: &Sandbox) {
         let secrets = sandbox.secrets(scope);
         let changed =
             secrets.keys().chain(self.exported.keys()).filter(|name| secrets.get(*name) != self.exported.get(*name));
+        let folders = sandbox.user(None).ok().map(|user| sandbox.folders(scope, &user));
         let request = Request {
             code: &cell.code,
-            cwd: cell.cwd.as_ref().map(|cwd| sandbox.working_dir_of(scope).join(cwd).display().to_string()),
+            cwd: cell.cwd.as_ref().zip(folders).map(|(cwd, folders)| folders.resolve(cwd).display().to_string()),
             env: changed.map(|name| (name.as_str(), secrets.get(name).map(String::as_str))).collect(),
+            cell_env: &cell.env,
+            notebook: cell.notebook,
+            definitions: self.earlier_definitions.take_if(|_| cell.notebook),
         };
         let mut line = serde_json::to_vec(&request).unwrap_or_default();
         line.push(b'\n');
@@ -91,7 +123,7 @@ impl Interpreter {
     }
 
     pub fn wants<'a>(&'a self, wants: &mut Wants<'a>) {
-        self.output.iter().for_each(|output| wants.read(output));
+        self.outputs.iter().for_each(|(_, pipe)| wants.read(pipe));
         if let Some(channel) = &self.channel {
             wants.read(channel);
             if !self.unsent.is_empty() {
@@ -101,8 +133,9 @@ impl Interpreter {
     }
 
     /// Passes on output, and returns a reply once it is whole. An interpreter that talks nonsense is killed.
-    pub fn wake(&mut self, ready: &Ready, output: impl FnOnce(&[u8])) -> Option<Reply> {
-        self.output.take_if(|pipe| ready.has(&*pipe) && stream::read(&*pipe, output) == Got::End);
+    pub fn wake(&mut self, ready: &Ready, mut output: impl FnMut(Stream, &[u8])) -> Option<Reply> {
+        self.outputs
+            .retain(|(of, pipe)| !ready.has(pipe) || stream::read(pipe, |bytes| output(*of, bytes)) != Got::End);
         let channel = self.channel.as_ref().filter(|channel| ready.has(channel))?;
         self.unsent.flush(channel);
         if stream::read(channel, |bytes| self.received.extend_from_slice(bytes)) == Got::End {
@@ -118,10 +151,8 @@ impl Interpreter {
         serde_json::from_slice(&line).inspect_err(|_| self.kill()).ok()
     }
 
-    pub fn drain(&self, output: impl FnMut(&[u8])) {
-        if let Some(pipe) = &self.output {
-            stream::drain(pipe, output);
-        }
+    pub fn drain(&self, mut output: impl FnMut(Stream, &[u8])) {
+        self.outputs.iter().for_each(|(of, pipe)| stream::drain(pipe, |bytes| output(*of, bytes)));
     }
 
     /// As Ctrl-C does, this reaches a child process that the cell waits for.
@@ -135,16 +166,24 @@ impl Interpreter {
 }
 
 /// The driver comes through standard input: on the command line, `pkill -f` could match any word of it.
-fn connect(launch: &Launch, program: &str) -> io::Result<(Command, UnixStream, PipeReader)> {
+fn connect(
+    command: &mut Command,
+    source_bytes: usize,
+    launch: &Launch,
+) -> io::Result<(UnixStream, Vec<(Stream, PipeReader)>)> {
     let (channel, theirs) = UnixStream::pair()?;
     channel.set_nonblocking(true)?;
-    let (output, writer) = stream::pipe_from_child()?;
+    let (stdout, to_stdout) = stream::pipe_from_child()?;
+    let (stderr, to_stderr) = stream::pipe_from_child()?;
     let boot = format!(
         "import sys; sys.hexversion < 0x3060000 and sys.exit('Python 3.6 or later is needed'); \
-         exec(compile(sys.stdin.buffer.read({}), '<lifeboat>', 'exec'))",
-        DRIVER.len()
+         SOURCES = sys.stdin.buffer.read({source_bytes}).split(bytes(1)); exec(compile(SOURCES[0], '<lifeboat>', 'exec'))"
     );
-    let mut command = launch.command(program);
-    command.args(["-c", &boot]).stdin(OwnedFd::from(theirs)).stderr(writer.try_clone()?).stdout(launch.give(writer));
-    Ok((command, channel, output))
+    command
+        .args(["-c", &boot])
+        .stdin(OwnedFd::from(theirs))
+        .stderr(launch.give(to_stderr))
+        .stdout(launch.give(to_stdout));
+    // What is wrong with its start comes before its first cell's output.
+    Ok((channel, vec![(Stream::Stderr, stderr), (Stream::Stdout, stdout)]))
 }

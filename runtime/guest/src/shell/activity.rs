@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::procfs::{self, Process};
+use crate::{cgroup::field, procfs::Process};
 
 /// A reader of the terminal is among a process's first threads, and a wait on it among the first descriptors.
 const LOOKED_AT: usize = 64;
@@ -57,6 +57,11 @@ pub fn listener(processes: &[Process], foreground: i32, terminal: &Path) -> Opti
     candidates.max_by_key(|(listening, _)| *listening)
 }
 
+/// The terminal may be the command's own, or one that `sudo` relays to it.
+pub fn waits_for_a_terminal(process: &Process) -> bool {
+    listens(process, |path| path.starts_with("/dev/pts") || path == Path::new("/dev/tty")).is_some()
+}
+
 fn listens(process: &Process, is_terminal: impl Fn(&Path) -> bool) -> Option<Listening> {
     process.inspect(|folder| {
         let names_terminal = |fd: &u64| fs::read_link(folder.join(format!("fd/{fd}"))).is_ok_and(|to| is_terminal(&to));
@@ -76,7 +81,8 @@ fn awaited(call: &str, folder: &Path) -> Option<(Listening, Vec<u64>)> {
     let number: i64 = words.next()?.parse().ok()?;
     let number = LEGACY_CALLS.iter().find(|(old, _)| *old == number).map_or(number, |(_, new)| *new);
     let mut argument = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
-    let (first, second) = (argument()?, argument()?);
+    let first = argument()?;
+    let second = argument()?;
     let memory = |address: u64, length: usize| {
         let mut bytes = vec![0; length];
         File::open(folder.join("mem")).ok()?.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
@@ -100,7 +106,7 @@ fn awaited(call: &str, folder: &Path) -> Option<(Listening, Vec<u64>)> {
             let info = fs::read_to_string(folder.join(format!("fdinfo/{first}"))).ok()?;
             let readable = |line: &str| {
                 let events = line.split_once("events:")?.1.split_whitespace().next()?;
-                (i32::from_str_radix(events, 16).ok()? & libc::EPOLLIN != 0).then(|| procfs::field(line, "tfd:"))?
+                (i32::from_str_radix(events, 16).ok()? & libc::EPOLLIN != 0).then(|| field(line, "tfd:"))?
             };
             info.lines().filter_map(readable).take(LOOKED_AT).collect()
         }
@@ -113,7 +119,8 @@ fn awaited(call: &str, folder: &Path) -> Option<(Listening, Vec<u64>)> {
 pub fn is_one_of(process: &Process, programs: &[String]) -> bool {
     let line = fs::read(format!("/proc/{}/cmdline", process.pid)).unwrap_or_default();
     let line = String::from_utf8_lossy(&line);
-    let mut names = line.split(['\0', ' ']).take(3).filter_map(|word| word.rsplit('/').next());
+    let words = line.split(['\0', ' ']).filter(|word| !word.starts_with('-'));
+    let mut names = words.take(2).filter_map(|word| word.rsplit('/').next());
     // npx renames itself, and pip may carry a version.
     let is = |name: &str, program: &str| {
         name == program
@@ -125,11 +132,6 @@ pub fn is_one_of(process: &Process, programs: &[String]) -> bool {
 
 pub fn last_line(output: &str) -> &str {
     output.trim_end().rsplit('\n').next().unwrap_or_default()
-}
-
-pub fn asks_yes_or_no(output: &str) -> bool {
-    let line = last_line(output).to_lowercase().replace(['[', ']'], "");
-    line.contains("y/n") || line.ends_with("(y)")
 }
 
 /// All there is to go by where the kernel will not say who reads the terminal.

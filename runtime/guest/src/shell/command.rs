@@ -9,30 +9,33 @@ use std::{
 };
 
 use lifeboat_protocol::{
-    ActionId, Code, Error, Observation, Result, Status,
+    ActionId, Code, Error, Observation, Remark, Result, Status,
     action::Run,
-    message::{self, Attendance, Drawn, FromGuest, Plan, Start, Typing},
-    observation::{NOT_TYPED, ShellFacts, Stream},
+    message::{self, Attendance, Drawn, Plan, Start, Typing},
+    observation::{ShellFacts, Stream},
+    secret::HIDDEN,
 };
 use rustix::process::Pid;
 
 use super::{
     activity::{self, Listening, Work},
-    notices::NoticeFilter,
+    installer::{Installers, Response},
+    job_endings::JobEndingFilter,
     screen::Screen,
+    scrollback::Scrollback,
     session::Session,
     state::LeftRunning,
-    tape::Tape,
+    typing::TypedLine,
     waiter::{AtDeadline, Waiter},
 };
 use crate::{
     context::{Context, Stopped},
     journal::Record,
-    output::Mode,
+    output::{Masker, Mode},
+    poll::{Ready, Wants},
     procfs::{self, Process},
     recorder::{Format, Recorder},
     stream::Outbox,
-    task::{Ready, Wants},
 };
 
 /// A running command is looked at this soon, then half as often each time, down to the slowest rate that still finds
@@ -42,8 +45,6 @@ const SLOWEST_LOOK: Duration = Duration::from_millis(250);
 /// Time to clean up after SIGINT.
 const KILL_AFTER: Duration = Duration::from_secs(1);
 const KILL_SHELL_AFTER: Duration = Duration::from_secs(3);
-/// More questions than any list of installs asks: past this, the same one is being asked for ever.
-const CONFIRMATIONS: usize = 16;
 /// Typed text that the command has not read.
 const TYPED_BYTES: usize = 4 * 1024 * 1024;
 
@@ -79,17 +80,20 @@ pub struct Command {
     plan: Plan,
     waiters: Vec<Waiter>,
     recorder: Recorder,
-    notices: Option<NoticeFilter>,
+    job_endings: Option<JobEndingFilter>,
     /// Of a watched command.
-    tape: Option<Tape>,
+    scrollback: Option<Scrollback>,
     /// While a watched command is in the shell.
     screen: Option<Box<Screen>>,
     /// Where the output that no observation has had starts in the log.
     offset: u64,
     typed: Outbox,
-    notes: Vec<String>,
+    typed_line: TypedLine,
+    /// For the next observation.
+    remarks: Vec<Remark>,
+    masker: Masker,
     attempts: u32,
-    confirmations: usize,
+    installers: Option<Installers>,
     stop: Option<Stop>,
     began_ticks: u64,
     last_output: Instant,
@@ -101,7 +105,7 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn new(start: &Start, run: &Run, cx: &Context) -> Result<Self> {
+    pub fn new(start: &Start, run: &Run, cx: &mut Context) -> Result<Self> {
         let format = Format {
             streams: &[Stream::Output],
             mode: Mode::Terminal,
@@ -109,6 +113,8 @@ impl Command {
             max_output_bytes: run.max_output_bytes,
         };
         let now = Instant::now();
+        let masker = cx.sandbox.masker.for_scope(start.scope);
+        let has_mask = run.command.contains(HIDDEN) && masker.hides_anything();
         Ok(Self {
             id: start.id,
             text: run.command.clone(),
@@ -120,14 +126,16 @@ impl Command {
             plan: start.plan.clone(),
             waiters: vec![Waiter::new(start)?],
             recorder: Recorder::new(start, format, cx),
-            notices: None,
-            tape: run.watch.then(Tape::default),
+            job_endings: None,
+            scrollback: run.watch.then(Scrollback::default),
             screen: None,
             offset: 0,
             typed: Outbox::default(),
-            notes: Vec::new(),
+            typed_line: TypedLine::default(),
+            remarks: has_mask.then_some(Remark::MaskInCommand).into_iter().collect(),
+            masker,
             attempts: 1,
-            confirmations: 0,
+            installers: Installers::of(&start.plan),
             stop: None,
             began_ticks: 0,
             last_output: now,
@@ -141,27 +149,31 @@ impl Command {
     /// The shell has been given it, to check or to run.
     pub fn begin(&mut self, stage: Stage, session: &Session) {
         let may_have_jobs = session.last_job.is_some() || self.text.replace("&&", "").replace(">&", "").contains('&');
-        self.notices = (may_have_jobs && !self.text.contains("jobs")).then(NoticeFilter::default);
-        (self.stage, self.began_ticks, self.asked_again) = (stage, procfs::ticks_since_boot(), false);
+        self.job_endings = (may_have_jobs && !self.text.contains("jobs")).then(JobEndingFilter::default);
+        self.stage = stage;
+        self.began_ticks = procfs::ticks_since_boot();
+        self.asked_again = false;
         self.look_soon();
     }
 
     /// Before the shell is given it.
     pub fn attach_screen(&mut self, session: &Session) -> io::Result<()> {
-        self.screen = self.tape.is_some().then(|| Screen::attach(&session.terminal).map(Box::new)).transpose()?;
+        self.screen = self.scrollback.is_some().then(|| Screen::attach(&session.terminal).map(Box::new)).transpose()?;
         Ok(())
     }
 
     pub fn show_screen(&mut self, session: &Session, typing: Option<&Typing>) -> Option<message::Screen> {
         let find_reader = || {
-            let (processes, foreground) = (session.processes(self.began_ticks), session.foreground().as_raw_pid());
+            let processes = session.processes(self.began_ticks);
+            let foreground = session.foreground().as_raw_pid();
             activity::listener(&processes, foreground, session.terminal.path.as_ref()).map(|(_, reader)| reader.pid)
         };
         Some(self.screen.as_mut()?.look(typing, find_reader))
     }
 
     pub fn attend(&mut self, Attendance { from, keys, size }: &Attendance) -> Option<Drawn> {
-        let (ended, tape) = (self.has_ended(), self.tape.as_ref()?);
+        let ended = self.has_ended();
+        let scrollback = self.scrollback.as_ref()?;
         if let (Some(screen), Some(size)) = (&mut self.screen, size) {
             screen.resize(size.cols, size.rows);
         }
@@ -169,8 +181,12 @@ impl Command {
             self.signalled = true;
             self.typed.push(keys.clone());
         }
-        let redrawn = || self.screen.as_ref().map_or_else(|| tape.all(), |screen| screen.picture());
-        Some(Drawn { bytes: from.and_then(|from| tape.since(from)).unwrap_or_else(redrawn), next: tape.end, ended })
+        let redrawn = || self.screen.as_ref().map_or_else(|| scrollback.all(), |screen| screen.picture());
+        Some(Drawn {
+            bytes: from.and_then(|from| scrollback.since(from)).unwrap_or_else(redrawn),
+            next: scrollback.end,
+            ended,
+        })
     }
 
     pub fn is_in_shell(&self) -> bool {
@@ -190,11 +206,11 @@ impl Command {
         LeftRunning { id: self.id, offset: self.offset, exit_code }
     }
 
-    pub fn note(&mut self, note: impl Into<String>) {
-        self.notes.push(note.into());
+    pub fn remark(&mut self, remark: Remark) {
+        self.remarks.push(remark);
     }
 
-    pub fn join(&mut self, start: &Start, typed: &str, cx: &mut Context) -> Result<()> {
+    pub fn join(&mut self, start: &Start, typed: &str, session: Option<&Session>, cx: &mut Context) -> Result<()> {
         if self.typed.len() + typed.len() > TYPED_BYTES {
             return Err(Code::InvalidArgument.because(format!("more than {TYPED_BYTES} typed bytes would be unread")));
         }
@@ -206,23 +222,27 @@ impl Command {
         }
         self.waiters.push(waiter);
         if !typed.is_empty() && self.has_ended() {
-            self.note(NOT_TYPED);
+            self.remark(Remark::NotTyped);
         } else if !typed.is_empty() {
             self.signalled = true;
-            self.typed.push(typed.into());
+            let gathers_lines = session.is_none_or(|session| session.terminal.gathers_lines());
+            self.typed.push(self.typed_line.keys(typed, gathers_lines));
         }
         self.look_soon();
         Ok(())
     }
 
     fn look_soon(&mut self) {
-        (self.look_every, self.look_at, self.still) = (FIRST_LOOK, Instant::now() + FIRST_LOOK, None);
+        self.look_every = FIRST_LOOK;
+        self.look_at = Instant::now() + FIRST_LOOK;
+        self.still = None;
     }
 
     pub fn output(&mut self, bytes: &[u8], cx: &mut Context) {
         self.screen.iter_mut().for_each(|screen| screen.draw(bytes));
-        self.tape.iter_mut().for_each(|tape| tape.record(bytes));
-        let bytes = self.notices.as_mut().map_or(bytes.into(), |notices| notices.filter(bytes));
+        self.scrollback.iter_mut().for_each(|scrollback| scrollback.record(bytes));
+        self.installers.iter_mut().for_each(|installers| installers.record(bytes));
+        let bytes = self.job_endings.as_mut().map_or(bytes.into(), |filter| filter.filter(bytes));
         self.recorder.push(Stream::Output, &bytes, &mut cx.logs);
         self.last_output = Instant::now();
     }
@@ -274,7 +294,8 @@ impl Command {
         cx: &mut Context,
     ) -> bool {
         let work = |began| session.map(|session| Work::of(&session.processes(began))).unwrap_or_default();
-        let (is_due, needs_baseline) = (ready.reached(waiter.deadline), ready.reached(waiter.baseline_at()));
+        let is_due = ready.reached(waiter.deadline);
+        let needs_baseline = ready.reached(waiter.baseline_at());
         let idle = ready.reached(waiter.idle_at(self.last_output));
         let mut leave = idle;
         match &mut waiter.at_deadline {
@@ -325,14 +346,14 @@ impl Command {
     }
 
     fn look_for_prompt(&mut self, session: &Session, cx: &mut Context) {
-        let may_answer = self.plan.rerun.is_some() || !self.plan.confirm.is_empty();
+        let may_answer = self.installers.is_some();
         if self.stage != Stage::Running || !(may_answer || self.waiters.iter().any(|waiter| !waiter.ignore_prompts)) {
             return;
         }
-        let Some((listening, listener, still_for)) = self.listener(session) else { return };
+        let Some((listening, processes, still_for)) = self.listener(session) else { return };
         let waiters = mem::take(&mut self.waiters);
-        let is_prompt = |waiter: &Waiter| still_for >= waiter.patience(listening);
-        if waiters.iter().any(is_prompt) && self.answer_installer(&listener, &waiters, session) {
+        let is_prompt = |waiter: &Waiter| still_for >= waiter.stillness_of_a_prompt(listening);
+        if waiters.iter().any(is_prompt) && self.answer_installer(&processes, &waiters, session) {
             self.waiters = waiters;
             return;
         }
@@ -345,36 +366,33 @@ impl Command {
         }
     }
 
-    /// Who listens to the terminal, and for how long the whole command has done nothing else.
-    fn listener(&mut self, session: &Session) -> Option<(Listening, Process, Duration)> {
+    /// How the terminal is listened to, the command's processes, and for how long they have done nothing else.
+    fn listener(&mut self, session: &Session) -> Option<(Listening, Vec<Process>, Duration)> {
         let before = self.still.take();
         let processes = session.processes(self.began_ticks);
-        let (listening, listener) =
+        let (listening, _) =
             activity::listener(&processes, session.foreground().as_raw_pid(), session.terminal.path.as_ref())?;
         if listening == Listening::Unknown && !activity::looks_like_prompt(&self.recorder.latest_output()) {
             return None;
         }
         let work = Work::of(&processes);
         let (_, since) = *self.still.insert(before.filter(|(old, _)| *old == work).unwrap_or((work, Instant::now())));
-        Some((listening, listener, since.elapsed()))
+        Some((listening, processes, since.elapsed()))
     }
 
-    fn answer_installer(&mut self, listener: &Process, waiters: &[Waiter], session: &Session) -> bool {
-        if let Some(rerun) = self.plan.rerun.take_if(|_| waiters.iter().any(|waiter| waiter.is_run)) {
-            self.begin_stop(session, Some(rerun));
-            return true;
+    /// False if the prompt is the caller's to answer.
+    fn answer_installer(&mut self, processes: &[Process], waiters: &[Waiter], session: &Session) -> bool {
+        let may_rerun = waiters.iter().any(|waiter| waiter.is_run);
+        match self.installers.as_mut().and_then(|installers| installers.respond(processes, may_rerun)) {
+            None => return false,
+            Some(Response::Rerun(command)) => self.begin_stop(session, Some(command)),
+            Some(Response::Confirm(question)) => {
+                self.remark(Remark::AnsweredInstaller { question: self.masker.mask(&question).into_owned() });
+                self.typed.push("y\n".into());
+                self.look_soon();
+            }
         }
-        let output = self.recorder.latest_output();
-        let confirms = self.confirmations < CONFIRMATIONS
-            && activity::asks_yes_or_no(&output)
-            && activity::is_one_of(listener, &self.plan.confirm);
-        if confirms {
-            self.confirmations += 1;
-            self.note(format!("Answered `y` to the installer's question: {}", activity::last_line(&output)));
-            self.typed.push("y\n".into());
-            self.look_soon();
-        }
-        confirms
+        true
     }
 
     fn begin_stop(&mut self, session: &Session, rerun: Option<String>) {
@@ -394,6 +412,9 @@ impl Command {
 
     pub fn cancel(&mut self, id: ActionId, session: Option<&Session>, cx: &mut Context) {
         let Some(index) = self.waiters.iter().position(|waiter| waiter.id == id) else { return };
+        if self.has_ended() {
+            return;
+        }
         if self.waiters[index].is_run {
             self.waiters[index].wait_for_stop(Stopped::Cancelled);
         } else {
@@ -410,25 +431,28 @@ impl Command {
                 // What ignored SIGINT while its parent obeyed.
                 session.kill_group(stop.interrupted_group, self.began_ticks);
                 let Some(rerun) = stop.rerun else { return self.end(status, Some(session), cx) };
-                self.note(format!("The command was blocked on a prompt, so it was stopped and run again as: {rerun}"));
+                self.remark(Remark::RanAgain { command: self.masker.mask(&rerun).into_owned() });
                 cx.journal.note(self.id, &Record::Rerun);
-                (self.text, self.stage, self.attempts) = (rerun, Stage::Queued, self.attempts + 1);
+                self.text = rerun;
+                self.stage = Stage::Queued;
+                self.attempts += 1;
             }
             None if self.stage == Stage::Running => self.end(status, Some(session), cx),
-            None if status == 0 => (self.stage, self.check_syntax) = (Stage::Queued, false),
+            None if status == 0 => {
+                self.stage = Stage::Queued;
+                self.check_syntax = false;
+            }
             None => {
                 self.stage = Stage::Ended { exit_code: status, oom_killed: false };
-                self.fail(&Code::SyntaxError.because("the command does not parse, and none of it ran"), cx);
+                self.fail(&Code::SyntaxError.because("the command does not parse, and none of it ran"), None, cx);
             }
         }
     }
 
     fn end(&mut self, exit_code: i32, session: Option<&Session>, cx: &mut Context) {
         let oom_killed = session.is_some() && self.recorder.oom_killed(exit_code, cx);
-        (self.stage, self.screen) = (Stage::Ended { exit_code, oom_killed }, None);
-        if self.plan.installs && exit_code == 0 {
-            cx.link.send(&FromGuest::Installed);
-        }
+        self.stage = Stage::Ended { exit_code, oom_killed };
+        self.screen = None;
         self.recorder.end();
     }
 
@@ -446,13 +470,14 @@ impl Command {
     }
 
     /// Ends every wait with an error. The caller then closes the command.
-    pub fn fail(&mut self, error: &Error, cx: &mut Context) {
+    pub fn fail(&mut self, error: &Error, cwd: Option<&str>, cx: &mut Context) {
         self.recorder.end();
         for waiter in mem::take(&mut self.waiters) {
             let mut observation = Observation::failed(waiter.id, error.clone());
             if error.code == Code::Cancelled {
                 observation.status = Status::Interrupted;
             }
+            observation.cwd = cwd.map(Into::into);
             observation.exit_code = self.left_running().exit_code;
             self.take(&waiter, &mut observation, cx);
             self.finish(observation, cx);
@@ -478,8 +503,13 @@ impl Command {
 
     fn leave(&mut self, mut observation: Observation, cx: &mut Context) {
         observation.log_path = self.recorder.publish(&mut cx.logs);
-        observation.suggestions = suggestions(&observation, &self.plan);
-        (self.was_left, self.offset) = (true, self.recorder.logged_bytes());
+        observation.remark(Remark::LeftRunning { at_prompt: observation.status == Status::WaitingForInput });
+        if let Some(path) = observation.log_path.clone() {
+            observation.remark(Remark::LoggedTo { path });
+        }
+        self.plan.advice.iter().for_each(|text| observation.remark(Remark::Advice { text: text.clone() }));
+        self.was_left = true;
+        self.offset = self.recorder.logged_bytes();
         self.finish(observation, cx);
     }
 
@@ -487,22 +517,11 @@ impl Command {
         if observation.action_id == self.id {
             observation.attempts = self.attempts;
         }
-        observation.notes = mem::take(&mut self.notes);
+        self.remarks.drain(..).for_each(|remark| observation.remark(remark));
         cx.finish(observation);
     }
 
     pub fn close(self, cx: &mut Context) {
         self.recorder.close(&mut cx.logs);
     }
-}
-
-fn suggestions(observation: &Observation, plan: &Plan) -> Vec<String> {
-    let first = if observation.status == Status::WaitingForInput {
-        r#"Answer it with {"kind": "input", "text": "y\n"}, or whatever it asks for; "\u0004" ends its input."#
-    } else {
-        r#"Wait for it with {"kind": "poll", "timeout": 60}."#
-    };
-    let others = [r#"Stop it with {"kind": "interrupt"}."#, r#"To work meanwhile, give `run` another "shell" name."#];
-    let log = observation.log_path.iter().map(|path| format!("Its whole output is in {path}."));
-    [first].into_iter().chain(others).map(Into::into).chain(log).chain(plan.advice.iter().cloned()).collect()
 }

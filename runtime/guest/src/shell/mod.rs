@@ -3,61 +3,66 @@
 //!   Starting -> Idle -> Busy -> (Settling ->) Saving -> Idle
 //!
 //! Each arrow out of a phase other than `Idle` is a report from the shell. A command is handed over only in `Idle`,
-//! and is answered on leaving `Busy`, so saving costs its caller nothing.
+//! and is answered once what it changed is saved. A plain command changes nothing, and goes straight to `Idle`.
 
 mod activity;
 mod command;
+mod conceal;
 mod facts;
-mod notices;
+mod installer;
+mod job_endings;
 mod screen;
 mod script;
+mod scrollback;
 mod session;
 mod state;
-mod tape;
+mod typing;
 mod waiter;
 
 use std::time::{Duration, Instant};
 
 use lifeboat_protocol::{
-    Action, ActionId, Code, Error, Observation, Result, Scope, Status,
+    Action, ActionId, Code, Error, Observation, Remark, Result, Scope, Status,
     message::{self, Attendance, Drawn, FromGuest, Secrets, Start, Typing, Vitals},
+    quote,
 };
 use rustix::process::Pid;
 
-pub use self::state::{any_state_lost, forget_scope};
 use self::{
     command::{Command, Stage},
-    script::{Dialect, Report},
+    conceal::{KnownSecrets, conceal, reveal},
+    script::Report,
     session::Session,
-    state::Store,
+    state::SavedShell,
+};
+pub use self::{
+    script::Flavor,
+    state::{any_state_lost, conceal_saved_states},
 };
 use crate::{
-    cli::Role,
     context::Context,
-    journal,
+    journal::{self, LogPosition, Role},
+    poll::{Ready, Wants},
     process::{Exit, spawn_failed},
     sandbox::no_shell,
+    saved::LastFolder,
     stream,
-    task::{Event, Ready, Task, Wants},
+    task::{Event, Resting, Task},
 };
 
-/// Nothing that a command starts may wait for a person. The runtime's own `env` beats these; the image's does not.
-const UNATTENDED: [(&str, &str); 12] = [
-    ("TERM", "xterm-256color"),
-    ("PAGER", "cat"),
-    ("GIT_PAGER", "cat"),
-    ("MANPAGER", "cat"),
-    ("GH_PAGER", "cat"),
-    ("AWS_PAGER", ""),
-    ("SYSTEMD_PAGER", ""),
-    ("EDITOR", "true"),
-    ("VISUAL", "true"),
-    ("GIT_EDITOR", "true"),
-    ("DEBIAN_FRONTEND", "noninteractive"),
-    ("PYTHON_BASIC_REPL", "1"),
-];
+/// Nothing that a command starts should wait for a person. Programs look at these last, so any choice of the user's wins.
+const UNATTENDED: [(&str, &str); 4] =
+    [("PAGER", "cat"), ("EDITOR", "true"), ("DEBIAN_FRONTEND", "noninteractive"), ("PYTHON_BASIC_REPL", "1")];
+/// Those that an interactive bash reads on Debian and on Alpine. Elsewhere `~/.bashrc` reads the system's.
+pub const READ_START_UP_FILES: &str = r#"if [ "${BASH-}" ]; then
+    if [ -r /etc/bash.bashrc ]; then . /etc/bash.bashrc; elif [ -r /etc/bash/bashrc ]; then . /etc/bash/bashrc; fi
+    if [ -r ~/.bashrc ]; then . ~/.bashrc; fi
+fi
+"#;
 /// For a shell to start or to save while a command waits: ample for a `.bashrc` that sets up conda on a busy host.
-const PATIENCE: Duration = Duration::from_secs(20);
+pub const SETUP_TIME: Duration = Duration::from_secs(20);
+/// How long a command's answer waits for each step of a save. It then leaves, and the save goes on.
+const SAVE_TIME: Duration = Duration::from_secs(2);
 /// How soon a shell that a late signal may have hit is asked again.
 const SETTLE_RETRY: Duration = Duration::from_millis(50);
 /// How many ended processes of a shell are remembered, for `close_shell` to end their jobs too.
@@ -77,7 +82,7 @@ enum Phase {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Setup {
-    /// The saved state, else `~/.bashrc`.
+    /// The saved state, else the start-up files.
     Usual,
     /// Nothing, because the usual setup ended the shell or hung it.
     Bare,
@@ -85,7 +90,7 @@ enum Setup {
 
 pub struct Shell {
     scope: Scope,
-    store: Store,
+    saved: SavedShell,
     session: Option<Session>,
     /// Its earlier processes, whose background jobs may live on.
     former: Vec<Pid>,
@@ -95,32 +100,37 @@ pub struct Shell {
     /// As it is on disk: this guest's command, or with none, an earlier guest's.
     recorded_left: Option<state::LeftRunning>,
     cwd: Option<String>,
+    /// The process is a new one, and is not where the last one was. So its first command must not run.
+    folder_lost: bool,
     last_status: i32,
     /// Every name and value that the shell may have seen.
-    known_secrets: state::KnownSecrets,
+    known_secrets: KnownSecrets,
 }
 
 impl Shell {
     pub fn new(scope: Scope, name: &str, cx: &Context) -> Self {
-        let store = Store::open(&cx.state_dir, scope, name);
+        let secrets = cx.sandbox.reachable_secrets(scope);
+        let saved = SavedShell::open(&cx.state_dir, scope, name, &secrets);
         Self {
             scope,
-            recorded_left: (cx.role == Role::Primary).then(|| store.left()).flatten(),
-            store,
+            recorded_left: (cx.role == Role::Primary).then(|| saved.left()).flatten(),
+            saved,
             session: None,
             former: Vec::new(),
             phase: Phase::Idle,
             phase_began: Instant::now(),
             command: None,
             cwd: None,
+            folder_lost: false,
             last_status: 0,
-            known_secrets: cx.sandbox.secrets(scope).into_iter().collect(),
+            known_secrets: secrets.into_iter().collect(),
         }
     }
 
     fn accept(&mut self, start: &Start, cx: &mut Context) -> Result<()> {
         match (&start.action, &mut self.command) {
             (Action::CloseShell(_), _) => {
+                self.answer_if_ended(cx);
                 self.close(cx);
                 cx.finish(Observation::new(start.id, Status::Completed));
             }
@@ -130,15 +140,17 @@ impl Shell {
             }
             (Action::Run(run), _) => {
                 let command = Command::new(start, run, cx)?;
+                self.saved.folder.recall(start.plan.last_folder.as_deref());
+                self.answer_if_ended(cx);
                 self.drop_command(cx);
                 self.command = Some(command);
             }
-            (Action::Input(input), Some(command)) => command.join(start, &input.text, cx)?,
+            (Action::Input(input), Some(command)) => command.join(start, &input.text, self.session.as_ref(), cx)?,
             (Action::Interrupt(_), Some(command)) => {
-                command.join(start, "", cx)?;
+                command.join(start, "", None, cx)?;
                 command.interrupt(self.session.as_ref(), cx);
             }
-            (_, Some(command)) => command.join(start, "", cx)?,
+            (_, Some(command)) => command.join(start, "", None, cx)?,
             (_, None) => self.answer_for_earlier_guest(start.id, cx)?,
         }
         Ok(())
@@ -151,7 +163,7 @@ impl Shell {
             Some(_) => Observation { exit_code: left.exit_code, ..Observation::new(id, Status::Completed) },
             None => journal::cut_off(id),
         };
-        cx.logs.recover(left.id, left.offset, &mut observation);
+        cx.logs.fill(LogPosition { command: left.id, offset: left.offset }, &mut observation);
         cx.finish(observation);
         self.drop_command(cx);
         Ok(())
@@ -167,13 +179,29 @@ impl Shell {
             };
             begun.unwrap_or_else(|error| self.give_up(&error, cx));
         }
+        if self.answer_held_until().is_some_and(|time| Instant::now() < time) {
+            return;
+        }
         let Some(command) = &mut self.command else { return };
         if command.has_ended() && (command.is_awaited() || !command.was_left) {
-            let facts = command.describe_shell.then(|| facts::gather(self.session.as_ref(), self.scope, cx));
-            command.answer_ended(self.cwd.as_deref(), facts, cx);
+            self.answer_if_ended(cx);
             self.drop_command(cx);
         } else if command.was_left && self.recorded_left.as_ref() != Some(&command.left_running()) {
-            self.store.set_left(Some(self.recorded_left.insert(command.left_running())));
+            self.saved.set_left(Some(self.recorded_left.insert(command.left_running())));
+        }
+    }
+
+    /// Set while the answer to a command that has ended waits for the save.
+    fn answer_held_until(&self) -> Option<Instant> {
+        let is_saving = self.session.is_some() && matches!(self.phase, Phase::Settling { .. } | Phase::Saving);
+        let has_answer = self.command.as_ref().is_some_and(|command| command.has_ended() && command.is_awaited());
+        (is_saving && has_answer).then(|| self.phase_began + SAVE_TIME)
+    }
+
+    fn answer_if_ended(&mut self, cx: &mut Context) {
+        if let Some(command) = self.command.as_mut().filter(|command| command.has_ended()) {
+            let facts = command.describe_shell.then(|| facts::gather(self.session.as_ref(), self.scope, cx));
+            command.answer_ended(self.cwd.as_deref(), facts, cx);
         }
     }
 
@@ -183,7 +211,7 @@ impl Shell {
 
     fn drop_command(&mut self, cx: &mut Context) {
         if self.recorded_left.take().is_some() {
-            self.store.set_left(None);
+            self.saved.set_left(None);
         }
         if let Some(command) = self.command.take() {
             command.close(cx);
@@ -193,38 +221,60 @@ impl Shell {
     fn start_session(&mut self, setup: Setup, cx: &mut Context) -> Result<()> {
         let mut launch = cx.sandbox.launch(self.scope, None, None)?;
         let program = cx.sandbox.shell().ok_or_else(no_shell)?;
-        let secrets = cx.sandbox.secrets(self.scope);
-        launch.add_env(UNATTENDED.into_iter().filter(|(name, _)| !cx.sandbox.sets(name)));
-        launch.env.entry("SHELL".into()).or_insert(program.clone().into());
-        if !launch.cwd.is_dir() {
-            launch.cwd = "/".into();
+        if !cx.sandbox.sets("TERM") {
+            launch.add_env([("TERM", "xterm-256color")]);
         }
-        let script = match (setup, self.store.state(Dialect::of(&program))) {
-            (Setup::Bare, _) => Vec::new(),
+        launch.add_defaults(UNATTENDED);
+        launch.default_to_utf8();
+        launch.env.entry("SHELL".into()).or_insert(program.clone().into());
+        self.folder_lost = !launch.cwd.is_dir();
+        launch.cwd = cx.sandbox.default_folder(self.scope).to_owned();
+        let return_to_folder = match &self.saved.folder.last {
+            LastFolder::Known(folder) => format!("\\command cd {} || :\n", quote(folder)).into_bytes(),
+            LastFolder::None | LastFolder::Unknown => Vec::new(),
+        };
+        let script = match (setup, self.saved.state(Flavor::of(&program))) {
+            (Setup::Bare, _) => return_to_folder,
             (Setup::Usual, Some(state)) => {
                 // The state has every variable, and so lacks those that were unset.
                 launch.env.retain(|name, _| name == "HOSTNAME");
-                state::reveal(state, &secrets)
+                [return_to_folder, reveal(state, &cx.sandbox.reachable_secrets(self.scope))].concat()
             }
-            (Setup::Usual, None) => br#"if [ "${BASH-}" ] && [ -r ~/.bashrc ]; then . ~/.bashrc; fi"#.to_vec(),
+            (Setup::Usual, None) => [READ_START_UP_FILES.as_bytes(), &return_to_folder].concat(),
         };
         self.session = Some(Session::start(&program, &launch, &script)?);
-        (self.phase, self.phase_began) = (Phase::Starting(setup), Instant::now());
+        self.phase = Phase::Starting(setup);
+        self.phase_began = Instant::now();
+        if let Some(command) = self.command.as_mut().filter(|_| self.saved.state_lost && setup == Setup::Usual) {
+            command.remark(Remark::ShellStateLost);
+        }
         Ok(())
     }
 
+    /// A command that was meant for another folder could do any harm in this one.
+    fn refuse_in_wrong_folder(&mut self, cx: &mut Context) {
+        let (Some(command), Some(cwd)) = (&mut self.command, &self.cwd) else { return };
+        command.fail(&self.saved.folder.last.lost("shell", cwd), Some(cwd), cx);
+        self.saved.folder.set(cwd);
+        self.folder_lost = false;
+        self.drop_command(cx);
+    }
+
     fn hand_over(&mut self, cx: &mut Context) -> Result<()> {
+        if self.folder_lost {
+            self.refuse_in_wrong_folder(cx);
+        }
         let (Some(session), Some(command)) = (&mut self.session, &mut self.command) else { return Ok(()) };
         let secrets: Secrets = cx.sandbox.secrets(self.scope);
         if secrets != session.secrets {
-            session.say(session.dialect.export(&session.secrets, &secrets));
+            session.say(session.flavor.export(&session.secrets, &secrets));
             session.secrets = secrets;
         }
         command.attach_screen(session).map_err(spawn_failed)?;
-        let check = command.check_syntax.then(|| Dialect::syntax_check(&command.text));
+        let check = command.check_syntax.then(|| Flavor::syntax_check(&command.text));
         session.load(check.as_ref().unwrap_or(&command.text).as_bytes()).map_err(spawn_failed)?;
         let terminal = session.terminal.path.clone();
-        session.ask(|dialect, number| dialect.run(&command.text, &terminal, self.last_status, number));
+        session.ask(|flavor, number| flavor.run(&command.text, &terminal, self.last_status, number));
         session.flush();
         command.begin(if check.is_some() { Stage::Checking } else { Stage::Running }, session);
         self.phase = Phase::Busy;
@@ -238,10 +288,15 @@ impl Shell {
         if let Some(fault) = cx.sandbox.fault()
             && command.withdraw()
         {
-            cx.journal.unclaim(command.id);
-            cx.link.send(&FromGuest::Pong(Vitals { busy: true, fault: Some(fault), usage: None }));
+            cx.journal.unclaim(command.id, self.scope);
+            cx.link.send(&FromGuest::Pong(Vitals {
+                busy: true,
+                fault: Some(fault),
+                usage: None,
+                claims: Some(cx.journal.claim_log().count()),
+            }));
         }
-        command.fail(error, cx);
+        command.fail(error, None, cx);
         self.drop_command(cx);
     }
 
@@ -255,7 +310,7 @@ impl Shell {
             }
             match report {
                 Some(report) => self.reported(report, cx),
-                None => self.prod(ready),
+                None => self.follow_up(ready),
             }
         }
         if let Some(command) = self.command.as_mut().filter(|command| !command.has_ended()) {
@@ -269,12 +324,13 @@ impl Shell {
         }
     }
 
-    fn patience_ends(&self) -> Option<Instant> {
-        (self.is_queued() && self.session.is_some()).then(|| self.phase_began + PATIENCE)
+    fn setup_deadline(&self) -> Option<Instant> {
+        (self.is_queued() && self.session.is_some()).then(|| self.phase_began + SETUP_TIME)
     }
 
-    fn prod(&mut self, ready: &Ready) {
-        let is_stuck = ready.reached(self.patience_ends());
+    /// Ends a shell that is stuck, and asks again one that is settling.
+    fn follow_up(&mut self, ready: &Ready) {
+        let is_stuck = ready.reached(self.setup_deadline());
         let Some(session) = &mut self.session else { return };
         if is_stuck {
             self.phase_began = ready.now;
@@ -291,18 +347,19 @@ impl Shell {
         let Some(session) = &mut self.session else { return };
         self.phase = match (self.phase, &mut self.command) {
             (Phase::Busy, Some(command)) => {
-                let (ran, signalled) = (command.stage == Stage::Running, command.signalled);
-                let state = self.store.state(Dialect::Bash).filter(|_| self.cwd.as_ref() == Some(&report.cwd));
+                let ran = command.stage == Stage::Running;
+                let signalled = command.signalled;
+                let state = self.saved.state(Flavor::Bash).filter(|_| self.cwd.as_ref() == Some(&report.cwd));
                 let is_saved = state.is_some_and(|state| state::is_unchanged_by(state, &command.text));
                 command.returned(report.status, session, cx);
                 if ran {
                     self.last_status = report.status;
                 }
                 if signalled {
-                    session.ask(Dialect::settle);
+                    session.ask(Flavor::settle);
                     Phase::Settling { retry_at: Instant::now() + SETTLE_RETRY }
                 } else if ran && !is_saved {
-                    session.ask(Dialect::save);
+                    session.ask(Flavor::save);
                     Phase::Saving
                 } else {
                     session.terminal.reset();
@@ -310,18 +367,30 @@ impl Shell {
                 }
             }
             (Phase::Settling { .. }, _) => {
-                session.ask(Dialect::save);
+                session.ask(Flavor::save);
                 Phase::Saving
             }
             (Phase::Saving, _) => {
                 session.terminal.reset();
-                let script = session.dump().and_then(|dump| state::script(&dump, session.dialect, &report.cwd));
-                self.store.save(script.map(|script| state::conceal(script, &self.known_secrets)));
+                let script = session.dump().and_then(|dump| state::script(&dump, session.flavor, &session.secrets));
+                self.saved.save(script.map(|script| conceal(script, &self.known_secrets)));
                 Phase::Idle
             }
-            (Phase::Starting(_) | Phase::Idle | Phase::Busy, _) => Phase::Idle,
+            (Phase::Starting(_), _) => {
+                self.folder_lost = match &self.saved.folder.last {
+                    LastFolder::None => self.folder_lost,
+                    LastFolder::Known(folder) => *folder != report.cwd,
+                    LastFolder::Unknown => true,
+                };
+                Phase::Idle
+            }
+            (Phase::Idle | Phase::Busy, _) => Phase::Idle,
         };
-        (self.cwd, self.phase_began) = (Some(report.cwd), Instant::now());
+        if !self.folder_lost {
+            self.saved.folder.set(&report.cwd);
+        }
+        self.cwd = Some(report.cwd);
+        self.phase_began = Instant::now();
     }
 
     fn exited(&mut self, exit: Exit, cx: &mut Context) {
@@ -330,12 +399,11 @@ impl Shell {
         match (self.phase, command.stage) {
             (Phase::Busy, _) => {
                 self.last_status = exit.code;
-                command
-                    .note("The shell ended. The next command gets a new one, in the state from before this command.");
+                command.remark(Remark::ShellEnded);
                 command.returned(exit.code, &session, cx);
             }
             (Phase::Starting(Setup::Usual), Stage::Queued) => {
-                command.note("The shell did not start from its saved state or `~/.bashrc`, so a bare one was started.");
+                command.remark(Remark::BareShell);
                 self.start_session(Setup::Bare, cx).unwrap_or_else(|error| self.give_up(&error, cx));
             }
             (Phase::Starting(Setup::Bare), Stage::Queued) => {
@@ -348,19 +416,20 @@ impl Shell {
 
     /// A value that has just become a secret may be in the saved state already.
     fn learn_secrets(&mut self, cx: &Context) {
-        self.known_secrets.extend(cx.sandbox.secrets(self.scope));
-        self.store.conceal(&self.known_secrets);
+        self.known_secrets.extend(cx.sandbox.reachable_secrets(self.scope));
+        self.saved.conceal(&self.known_secrets);
     }
 
     fn close(&mut self, cx: &mut Context) {
         self.drain_terminal(cx);
         session::kill_sessions(&std::mem::take(&mut self.former), self.session.take().map(|session| session.pid));
         if let Some(command) = &mut self.command {
-            command.fail(&Code::Cancelled.because("the shell was closed"), cx);
+            command.fail(&Code::Cancelled.because("the shell was closed"), None, cx);
         }
         self.drop_command(cx);
-        self.store.forget();
-        (self.cwd, self.last_status) = (None, 0);
+        self.saved.forget();
+        self.cwd = None;
+        self.last_status = 0;
     }
 }
 
@@ -379,8 +448,11 @@ impl Task for Shell {
                 wants.wake_at(retry_at);
             }
         }
-        wants.wake_at(self.patience_ends());
-        self.command.iter().for_each(|command| command.wants(self.session.as_ref(), wants));
+        wants.wake_at(self.setup_deadline());
+        wants.wake_at(self.answer_held_until());
+        if let Some(command) = self.command.as_ref().filter(|command| !command.has_ended()) {
+            command.wants(self.session.as_ref(), wants);
+        }
     }
 
     fn handle(&mut self, event: Event<'_>, cx: &mut Context) {
@@ -395,7 +467,12 @@ impl Task for Shell {
             Event::Cancel(id) => self.command.iter_mut().for_each(|it| it.cancel(id, self.session.as_ref(), cx)),
             Event::SecretsChanged => self.learn_secrets(cx),
             Event::Close => self.close(cx),
-            Event::Exited(..) | Event::Data(_) | Event::Credit(_) | Event::Eof | Event::Resize(_) => return,
+            Event::Exited(..)
+            | Event::StartEntrypoint(_)
+            | Event::Data(_)
+            | Event::Credit(_)
+            | Event::Eof
+            | Event::Resize(_) => return,
         }
         self.advance(cx);
     }
@@ -406,6 +483,10 @@ impl Task for Shell {
 
     fn is_busy(&self) -> bool {
         self.command.as_ref().is_some_and(|command| !command.has_ended())
+    }
+
+    fn resting(&self) -> Option<Resting> {
+        self.session.as_ref().filter(|_| !self.is_busy()).map(|session| Resting::Shell(session.pid))
     }
 
     fn look(&mut self, run: ActionId, typing: Option<&Typing>) -> Option<message::Screen> {

@@ -96,7 +96,8 @@ impl Screen {
     pub fn look(&mut self, typing: Option<&Typing>, find_reader: impl FnOnce() -> Option<Pid>) -> message::Screen {
         self.follow_handover();
         if let Some(left) = self.searches_left.checked_sub(1) {
-            (self.searches_left, self.reader) = (left, find_reader().or(self.reader));
+            self.searches_left = left;
+            self.reader = find_reader().or(self.reader);
         }
         if let Some(typing) = typing.filter(|typing| typing.program == self.program) {
             self.press(&typing.text);
@@ -106,7 +107,8 @@ impl Screen {
     }
 
     pub fn resize(&mut self, columns: u16, rows: u16) {
-        let (columns, rows) = (cells(columns), cells(rows));
+        let columns = cells(columns);
+        let rows = cells(rows);
         if self.parser.screen().size() != (rows, columns) {
             self.parser.screen_mut().set_size(rows, columns);
             _ = termios::tcsetwinsize(&self.master, Winsize { ws_row: rows.get(), ws_col: columns.get(), ..WINDOW });
@@ -130,8 +132,11 @@ impl Screen {
         let group = termios::tcgetpgrp(&self.master).ok();
         if group != self.group || self.reader.is_some_and(|reader| test_kill_process(reader).is_err()) {
             let window = termios::tcgetwinsize(&self.master).unwrap_or(WINDOW);
-            (self.parser, self.program) = (blank(window), self.program + 1);
-            (self.group, self.reader, self.enter_at) = (group, None, None);
+            self.parser = blank(window);
+            self.program += 1;
+            self.group = group;
+            self.reader = None;
+            self.enter_at = None;
         }
     }
 

@@ -11,8 +11,12 @@ use lifeboat_protocol::{message::Secrets, quote};
 /// Makes the shell drop the rest of a command, even one that traps SIGINT or whose child exits normally on it.
 pub const ABANDON_SIGNAL: i32 = 64;
 
+/// Core files, open files, the stack and virtual memory.
+pub const SAVED_LIMITS: [&str; 4] = ["-c", "-n", "-s", "-v"];
+
+/// The variants' names are in the header of a saved state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Dialect {
+pub enum Flavor {
     Bash,
     Posix,
 }
@@ -42,13 +46,15 @@ impl Report {
     pub fn parse(record: &[u8]) -> Option<Self> {
         let record = String::from_utf8_lossy(record);
         let mut fields = record.splitn(4, ' ');
-        let (number, status) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        let (last_job, (path, cwd)) = (fields.next()?.parse().ok(), fields.next()?.split_once('\x1f')?);
+        let number = fields.next()?.parse().ok()?;
+        let status = fields.next()?.parse().ok()?;
+        let last_job = fields.next()?.parse().ok();
+        let (path, cwd) = fields.next()?.split_once('\x1f')?;
         Some(Self { number, status, last_job, path: path.into(), cwd: cwd.into() })
     }
 }
 
-impl Dialect {
+impl Flavor {
     pub fn of(program: &Path) -> Self {
         if program.ends_with("bash") { Self::Bash } else { Self::Posix }
     }
@@ -72,7 +78,8 @@ impl Dialect {
     }
 
     pub fn report(self, number: u64) -> String {
-        let (builtin, report) = (self.builtin(), self.descriptors().report);
+        let builtin = self.builtin();
+        let report = self.descriptors().report;
         format!(r#"{builtin} printf '{number} %s %s %s\037%s\0' "$?" "${{!-}}" "${{PATH-}}" "${{PWD-}}" >&{report}"#)
     }
 
@@ -88,7 +95,8 @@ impl Dialect {
 
     /// The script sets the shell up: a saved state, or the user's start-up file.
     pub fn start(self, number: u64) -> String {
-        let (builtin, Descriptors { copy, stdout, stderr, .. }) = (self.builtin(), self.descriptors());
+        let builtin = self.builtin();
+        let Descriptors { copy, stdout, stderr, .. } = self.descriptors();
         let interrupt = format!("{builtin} trap - INT; {builtin} kill -INT $$");
         let (quiet, abandon) = match self {
             Self::Bash => (
@@ -116,7 +124,8 @@ impl Dialect {
 
     pub fn run(self, command: &str, terminal: &str, last_status: i32, number: u64) -> String {
         let Descriptors { stdout, stderr, .. } = self.descriptors();
-        let (source, report) = (self.source(), self.report(number));
+        let source = self.source();
+        let report = self.report(number);
         let standard = format!("<>{terminal} >&{stdout} 2>&{stderr}");
         // Setting `$?` takes a process, so it is done only for a command that looks at it.
         let looks_back = last_status != 0 && (command.contains("$?") || command.contains("${?"));
@@ -141,9 +150,20 @@ impl Dialect {
 
     /// Writes the shell's state over the script, in the sections that [`super::state`] reads.
     pub fn save(self, number: u64) -> String {
-        let sections: [&[&str]; 6] = match self {
-            Self::Bash => [&["shopt -p"], &["declare -p"], &["declare -f"], &["alias -p"], &["umask"], &["set +o"]],
-            Self::Posix => [&[], &["set", "export -p"], &[], &["alias"], &["umask"], &["set +o"]],
+        let limits = SAVED_LIMITS.map(|flag| format!("ulimit -S {flag}"));
+        let limits = limits.each_ref().map(String::as_str);
+        let sections: [&[&str]; 8] = match self {
+            Self::Bash => [
+                &["shopt -p"],
+                &["declare -p"],
+                &["declare -f"],
+                &["alias -p"],
+                &["umask"],
+                &["set +o"],
+                &["dirs -l -p"],
+                &limits,
+            ],
+            Self::Posix => [&[], &["set", "export -p"], &[], &["alias"], &["umask"], &["set +o"], &[], &limits],
         };
         let mut line = String::from("{ ");
         for command in sections.iter().flat_map(|section| section.iter().chain(&[r"printf '\0'"])) {

@@ -1,4 +1,4 @@
-//! One shell process: its terminal, and the channels that the guest drives it through.
+//! One shell process, which leads a session: its terminal, and the channels that the guest drives it through.
 
 use std::{
     fs::File,
@@ -17,16 +17,16 @@ use rustix::{
 };
 
 use super::{
-    script::{ABANDON_SIGNAL, Dialect, Report},
+    script::{ABANDON_SIGNAL, Flavor, Report},
     state::STATE_BYTES,
 };
 use crate::{
+    poll::{Ready, Wants},
     process::{self, Launch, spawn_failed},
     procfs::{self, Process, Table},
     pty::Pty,
     stream::{self, Got, Outbox},
     sys,
-    task::{Ready, Wants},
 };
 
 /// Wide enough that tools seldom wrap or cut their lines.
@@ -54,6 +54,10 @@ impl Terminal {
         Ok(terminal)
     }
 
+    pub fn gathers_lines(&self) -> bool {
+        termios::tcgetattr(&self.master).is_ok_and(|modes| modes.local_modes.contains(LocalModes::ICANON))
+    }
+
     /// Undoes what a command did to the terminal, and drops the input that it did not read.
     pub fn reset(&self) {
         _ = termios::tcsetattr(&self.master, OptionalActions::Now, &self.modes);
@@ -63,7 +67,7 @@ impl Terminal {
 
 pub struct Session {
     pub pid: Pid,
-    pub dialect: Dialect,
+    pub flavor: Flavor,
     pub terminal: Terminal,
     /// The secrets that the shell has been given.
     pub secrets: Secrets,
@@ -84,7 +88,7 @@ pub struct Session {
 impl Session {
     /// Starts a shell that sources `setup`, and then reports.
     pub fn start(program: &Path, launch: &Launch, setup: &[u8]) -> Result<Self> {
-        let dialect = Dialect::of(program);
+        let flavor = Flavor::of(program);
         let terminal = Terminal::open(launch.user.uid).map_err(spawn_failed)?;
         let script = File::from(rustix::fs::memfd_create("command", MemfdFlags::CLOEXEC).map_err(spawn_failed)?);
         let (stdin, control) = stream::pipe_to_child().map_err(spawn_failed)?;
@@ -92,19 +96,20 @@ impl Session {
 
         let mut command = launch.command(program);
         let output = || terminal.slave.try_clone().map_err(spawn_failed);
-        command.args(dialect.arguments()).stdin(stdin).stdout(output()?).stderr(output()?);
-        let (targets, script_copy) = (dialect.descriptors(), script.try_clone().map_err(spawn_failed)?);
+        command.args(flavor.arguments()).stdin(stdin).stdout(output()?).stderr(output()?);
+        let targets = flavor.descriptors();
+        let script_copy = script.try_clone().map_err(spawn_failed)?;
         sys::before_exec(&mut command, move || {
             rustix::process::ioctl_tiocsctty(stdio::stdout())?;
             // Either source may be where the other is to go.
             let above = targets.report + 1;
-            let (script, reporter) =
-                (fcntl_dupfd_cloexec(&script_copy, above)?, fcntl_dupfd_cloexec(&reporter, above)?);
+            let script = fcntl_dupfd_cloexec(&script_copy, above)?;
+            let reporter = fcntl_dupfd_cloexec(&reporter, above)?;
             sys::inherit_as(sys::raw(&script), targets.script).and(sys::inherit_as(sys::raw(&reporter), targets.report))
         });
         let mut session = Self {
             pid: launch.spawn(command)?,
-            dialect,
+            flavor,
             terminal,
             secrets: Secrets::new(),
             last_job: None,
@@ -117,7 +122,7 @@ impl Session {
             number: 0,
         };
         session.load(setup).map_err(spawn_failed)?;
-        session.ask(Dialect::start);
+        session.ask(Flavor::start);
         Ok(session)
     }
 
@@ -127,7 +132,7 @@ impl Session {
         self.script.set_len(script.len() as u64)
     }
 
-    /// What `Dialect::save` wrote, and the most of it that is kept.
+    /// What `Flavor::save` wrote, and the most of it that is kept.
     pub fn dump(&self) -> Option<Vec<u8>> {
         let length = self.script.metadata().ok()?.len();
         let mut dump = vec![0; (length <= STATE_BYTES).then_some(length as usize)?];
@@ -135,9 +140,9 @@ impl Session {
     }
 
     /// Queues a line that ends in a report. Unless it is flushed, it leaves after this turn's answers.
-    pub fn ask(&mut self, line: impl FnOnce(Dialect, u64) -> String) {
+    pub fn ask(&mut self, line: impl FnOnce(Flavor, u64) -> String) {
         self.number += 1;
-        self.say(line(self.dialect, self.number));
+        self.say(line(self.flavor, self.number));
     }
 
     pub fn say(&mut self, lines: String) {
@@ -153,7 +158,7 @@ impl Session {
     pub fn ask_again(&mut self) -> bool {
         let all_read = self.unsent.is_empty() && ioctl_fionread(&self.control) == Ok(0);
         if all_read {
-            self.say(self.dialect.report(self.number) + "\n");
+            self.say(self.flavor.report(self.number) + "\n");
             self.flush();
         }
         all_read
@@ -191,7 +196,8 @@ impl Session {
 
     /// The shell, and the processes of the command that began at `began`: not those of older background jobs.
     pub fn processes(&self, began: u64) -> Vec<Process> {
-        let (table, foreground) = (Table::read(), self.foreground());
+        let table = Table::read();
+        let foreground = self.foreground();
         let is_job = |process: &Process| process.parent == self.pid.as_raw_pid();
         let in_foreground = |process: &Process| foreground != self.pid && process.group == foreground.as_raw_pid();
         let mut found =

@@ -1,13 +1,9 @@
 //! A shell's state, kept as a script that brings it back.
 //!
-//! The script holds no secret: each one, in any of the ways that a shell quotes it, is a mark that is filled in
-//! again at a restore.
+//! The folder is saved apart, so that it outlives a state that cannot be saved. Release 0.1.0 had it in the script, as a `cd` after the header.
 
 use std::{
-    collections::BTreeSet,
-    fs::{self, DirBuilder},
-    io,
-    os::unix::fs::DirBuilderExt,
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -16,7 +12,11 @@ use lifeboat_protocol::{ActionId, Scope, message::Secrets, quote};
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use super::script::Dialect;
+use super::{
+    conceal::{KnownSecrets, conceal, reveal},
+    script::{Flavor, SAVED_LIMITS},
+};
+use crate::saved::{self, LastFolder, SavedFolder};
 
 /// Forty times nvm's functions. A larger state is not saved, since it is read after every command.
 pub const STATE_BYTES: u64 = 8 * 1024 * 1024;
@@ -26,20 +26,31 @@ const VOLATILE: &str = "_ BASH BASHOPTS BASHPID COMP_WORDBREAKS DIRSTACK EPOCHRE
                         GROUPS HISTCMD HOSTNAME LINENO OPTIND PIPESTATUS PPID PWD RANDOM SECONDS SHELLOPTS SRANDOM UID";
 
 /// Bash's builtins and keywords that can change its state, or run something that can.
-const CHANGING_WORDS: &str = ". alias bind builtin cd command compgen coproc declare enable eval exec export fc getopts \
+const CHANGING_WORDS: &str = ". alias bind builtin cd command compgen coproc declare dirs enable eval exec export fc getopts \
                               jobs let local mapfile popd printf pushd read readarray readonly set shopt source test \
-                              time typeset umask unalias unset wait";
+                              time typeset ulimit umask unalias unset wait";
 
-/// Names and values. A name may have had several.
-pub type KnownSecrets = BTreeSet<(String, String)>;
-
-/// Turns what `Dialect::save` printed into a script. `None` if it is not whole.
-pub fn script(dump: &[u8], dialect: Dialect, cwd: &str) -> Option<Vec<u8>> {
+/// Turns what `Flavor::save` printed into a script. `None` if it is not whole. The variables of the `exported` secrets
+/// are left out, as each new shell is given them.
+pub fn script(dump: &[u8], flavor: Flavor, exported: &Secrets) -> Option<Vec<u8>> {
     let sections: Vec<&[u8]> = dump.split(|&byte| byte == 0).collect();
-    let [shopts, variables, functions, aliases, umask, options, []] = sections[..] else { return None };
-    let mut script = format!("{}cd {}\n", header(dialect), quote(cwd)).into_bytes();
+    let [shopts, variables, functions, aliases, umask, options, folders, limits, []] = sections[..] else {
+        return None;
+    };
+    let mut script = header(flavor).into_bytes();
+    // The first is where the shell is.
+    let folders = String::from_utf8_lossy(folders);
+    for folder in folders.lines().skip(1).collect::<Vec<_>>().into_iter().rev() {
+        script.extend(format!("\\builtin pushd -n {} || :\n", quote(folder)).into_bytes());
+    }
+    for (flag, limit) in SAVED_LIMITS.iter().zip(String::from_utf8_lossy(limits).lines()) {
+        script.extend(format!("\\command ulimit -S {flag} {} || :\n", quote(limit)).into_bytes());
+    }
     script.extend(shopts);
-    statements(variables).filter(|statement| !is_volatile(statement)).for_each(|statement| script.extend(statement));
+    let is_saved = |name: &str| !is_volatile(name) && !exported.contains_key(name);
+    statements(variables)
+        .filter(|statement| is_saved(variable_name(statement)))
+        .for_each(|statement| script.extend(statement));
     script.extend(functions);
     script.extend([b"umask ", umask, options].concat());
     // Last, so that they change the meaning of nothing above.
@@ -49,8 +60,8 @@ pub fn script(dump: &[u8], dialect: Dialect, cwd: &str) -> Option<Vec<u8>> {
     Some(script)
 }
 
-fn header(dialect: Dialect) -> String {
-    format!("# {dialect:?}\n")
+fn header(flavor: Flavor) -> String {
+    format!("# {flavor:?}\n")
 }
 
 /// True only if `command` is one program with plain arguments, so that `state` holds after it too. Most commands are,
@@ -69,7 +80,9 @@ pub fn is_unchanged_by(state: &[u8], command: &str) -> bool {
 /// Splits at the line ends that are outside quotes.
 fn statements(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
-        let (mut quote, mut escaped, mut previous) = (None, false, 0);
+        let mut quote = None;
+        let mut escaped = false;
+        let mut previous = 0;
         let end = text.iter().position(|&byte| {
             let ends = byte == b'\n' && quote.is_none() && !escaped;
             match (quote, byte) {
@@ -87,69 +100,21 @@ fn statements(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-fn is_volatile(statement: &[u8]) -> bool {
+fn variable_name(statement: &[u8]) -> &str {
     let head = statement.split(|&byte| byte == b'=' || byte == b'\n').next().unwrap_or_default();
-    let name = head.rsplit(|&byte| byte == b' ').next().unwrap_or_default();
-    (name.starts_with(b"BASH_") && name != b"BASH_ENV") || VOLATILE.split(' ').any(|own| own.as_bytes() == name)
+    str::from_utf8(head.rsplit(|&byte| byte == b' ').next().unwrap_or_default()).unwrap_or_default()
 }
 
-/// A value as it appears between each kind of quotes that bash, dash and ash print, and bare.
-fn spellings(value: &str) -> [String; 7] {
-    let double = value.replace('\\', r"\\").replace('"', "\\\"").replace('$', r"\$").replace('`', r"\`");
-    let ansi_c = |ascii_only: bool| {
-        let escape = |letter: char| match letter {
-            '\n' | '\r' | '\t' | '\\' | '\'' => letter.escape_default().to_string(),
-            _ if letter.is_control() || (ascii_only && !letter.is_ascii()) => {
-                letter.to_string().bytes().map(|byte| format!("\\{byte:03o}")).collect()
-            }
-            _ => letter.to_string(),
-        };
-        value.chars().map(escape).collect()
-    };
-    let single = |apostrophe| value.replace('\'', apostrophe);
-    let trimmed = value.trim().to_owned();
-    [double, ansi_c(false), ansi_c(true), single(r"'\''"), single(r#"'"'"'"#), value.to_owned(), trimmed]
+fn is_volatile(name: &str) -> bool {
+    (name.starts_with("BASH_") && name != "BASH_ENV") || VOLATILE.split(' ').any(|own| own == name)
 }
 
-/// Replaces each secret with `NUL <spelling> <name> NUL`. No script holds a NUL of its own.
-pub fn conceal(script: Vec<u8>, secrets: &KnownSecrets) -> Vec<u8> {
-    let mut marks: Vec<(String, String)> = Vec::new();
-    for (name, value) in secrets {
-        let spelled = spellings(value).into_iter().enumerate().filter(|(_, text)| !text.is_empty());
-        marks.extend(spelled.map(|(spelling, text)| (text, format!("\0{spelling}{name}\0"))));
-    }
-    marks.sort_by_key(|(text, _)| std::cmp::Reverse(text.len()));
-    marks.iter().fold(script, |script, (text, mark)| {
-        if memmem::find(&script, text.as_bytes()).is_none() {
-            return script;
-        }
-        rewrite(&script, |plain| replace(plain, text.as_bytes(), mark.as_bytes()), |old| [b"\0", old, b"\0"].concat())
-    })
-}
-
-/// Fills the marks in with today's values.
-pub fn reveal(script: &[u8], secrets: &Secrets) -> Vec<u8> {
-    let fill = |mark: &[u8]| {
-        let (spelling, name) = mark.split_first()?;
-        let mut spelled = spellings(secrets.get(str::from_utf8(name).ok()?)?).into_iter();
-        spelled.nth(spelling.checked_sub(b'0')?.into()).map(String::into_bytes)
-    };
-    rewrite(script, <[u8]>::to_vec, |mark| fill(mark).unwrap_or_default())
-}
-
-fn rewrite(script: &[u8], plain: impl Fn(&[u8]) -> Vec<u8>, mark: impl Fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
-    let parts = script.split(|&byte| byte == 0).enumerate();
-    parts.flat_map(|(index, part)| if index % 2 == 0 { plain(part) } else { mark(part) }).collect()
-}
-
-fn replace(text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
-    let (mut result, mut done) = (Vec::new(), 0);
-    for at in memmem::find_iter(text, old) {
-        result.extend([&text[done..at], new].concat());
-        done = at + old.len();
-    }
-    result.extend(&text[done..]);
-    result
+/// Takes release 0.1.0's `cd` out of a state, and returns its folder.
+fn take_folder(state: &mut Vec<u8>, secrets: &Secrets) -> Option<String> {
+    let start = memchr::memchr(b'\n', state)? + 1;
+    let length = statements(&state[start..]).next().filter(|statement| statement.starts_with(b"cd '"))?.len();
+    let statement = String::from_utf8(reveal(state.drain(start..start + length).as_slice(), secrets)).ok()?;
+    Some(statement.strip_prefix("cd '")?.strip_suffix("'\n")?.replace(r"'\''", "'"))
 }
 
 /// A command that was left running, as far as a later guest needs to know it.
@@ -162,56 +127,82 @@ pub struct LeftRunning {
 }
 
 /// One shell's files on the state volume.
-pub struct Store {
+pub struct SavedShell {
     stem: PathBuf,
     /// The concealed script.
     state: Option<Vec<u8>>,
+    /// The shell had a state, which could not be saved.
+    pub state_lost: bool,
+    pub folder: SavedFolder,
 }
 
-fn scope_dir(state_dir: &Path, scope: Scope) -> PathBuf {
-    state_dir.join("shells").join(scope.map_or_else(|| "runtime".into(), |id| id.to_string()))
-}
-
-pub fn forget_scope(state_dir: &Path, scope: Scope) {
-    _ = fs::remove_dir_all(scope_dir(state_dir, scope));
+fn state_files(state_dir: &Path) -> impl Iterator<Item = (Scope, PathBuf)> + use<> {
+    let files = saved::scopes(state_dir).flat_map(|(scope, dir)| {
+        fs::read_dir(dir).into_iter().flatten().flatten().map(move |entry| (scope, entry.path()))
+    });
+    files.filter(|(_, path)| path.extension() == Some("sh".as_ref()))
 }
 
 /// A state that could not be written leaves an empty file.
 pub fn any_state_lost(state_dir: &Path) -> bool {
-    let list = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut states =
-        list(state_dir.join("shells")).flat_map(list).filter(|path| path.extension() == Some("sh".as_ref()));
-    states.any(|path| fs::metadata(path).is_ok_and(|file| file.len() == 0))
+    state_files(state_dir).any(|(_, path)| fs::metadata(path).is_ok_and(|file| file.len() == 0))
 }
 
-impl Store {
-    pub fn open(state_dir: &Path, scope: Scope, name: &str) -> Self {
-        let stem = scope_dir(state_dir, scope).join(BASE64_URL_SAFE_NO_PAD.encode(name));
-        Self { state: fs::read(stem.with_extension("sh")).ok().filter(|state| !state.is_empty()), stem }
+/// A value that has just become a secret may be in the state of a shell that this guest has not opened.
+pub fn conceal_saved_states(state_dir: &Path, secrets_of: impl Fn(Scope) -> Secrets) {
+    for (scope, path) in state_files(state_dir) {
+        let Ok(state) = fs::read(&path) else { continue };
+        let concealed = conceal(state.clone(), &secrets_of(scope).into_iter().collect());
+        if concealed != state {
+            _ = saved::write(&path, &concealed);
+        }
+    }
+}
+
+impl SavedShell {
+    pub fn open(state_dir: &Path, scope: Scope, name: &str, secrets: &Secrets) -> Self {
+        let stem = saved::scope_dir(state_dir, scope).join(BASE64_URL_SAFE_NO_PAD.encode(name));
+        let mut state = fs::read(stem.with_extension("sh")).ok();
+        let mut folder = SavedFolder::open(stem.with_extension("cwd"));
+        if let Some(state) = &mut state {
+            match (take_folder(state, secrets), &folder.last) {
+                (Some(in_state), LastFolder::None) => folder.set(&in_state),
+                (None, LastFolder::None) => folder.last = LastFolder::Unknown,
+                (_, LastFolder::Known(_) | LastFolder::Unknown) => {}
+            }
+        }
+        let state_lost = state.take_if(|state| state.is_empty()).is_some();
+        Self { stem, state, state_lost, folder }
     }
 
     /// The state, unless another kind of shell wrote it.
-    pub fn state(&self, dialect: Dialect) -> Option<&[u8]> {
-        self.state.as_deref().filter(|state| state.starts_with(header(dialect).as_bytes()))
+    pub fn state(&self, flavor: Flavor) -> Option<&[u8]> {
+        self.state.as_deref().filter(|state| state.starts_with(header(flavor).as_bytes()))
     }
 
     pub fn conceal(&mut self, secrets: &KnownSecrets) {
-        self.save(self.state.clone().map(|state| conceal(state, secrets)));
+        if let Some(state) = self.state.clone() {
+            self.save(Some(conceal(state, secrets)));
+        }
     }
 
     /// `None` is a state that could not be read.
     pub fn save(&mut self, state: Option<Vec<u8>>) {
-        if state != self.state {
-            if state.as_ref().is_none_or(|state| self.write("sh", state).is_err()) {
-                _ = fs::write(self.stem.with_extension("sh"), "");
+        if state != self.state || state.is_none() {
+            let file = self.stem.with_extension("sh");
+            if state.as_ref().is_none_or(|state| saved::write(&file, state).is_err()) {
+                _ = fs::write(file, "");
             }
+            self.state_lost = state.is_none();
             self.state = state;
         }
     }
 
     pub fn forget(&mut self) {
         self.state = None;
+        self.state_lost = false;
         _ = fs::remove_file(self.stem.with_extension("sh"));
+        self.folder.forget();
     }
 
     pub fn left(&self) -> Option<LeftRunning> {
@@ -220,21 +211,16 @@ impl Store {
 
     pub fn set_left(&self, command: Option<&LeftRunning>) {
         let json = command.and_then(|command| serde_json::to_vec(command).ok());
-        if json.is_none_or(|json| self.write("left", &json).is_err()) {
-            _ = fs::remove_file(self.stem.with_extension("left"));
+        let file = self.stem.with_extension("left");
+        if json.is_none_or(|json| saved::write(&file, &json).is_err()) {
+            _ = fs::remove_file(file);
         }
-    }
-
-    fn write(&self, extension: &str, contents: &[u8]) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(self.stem.parent().unwrap_or(&self.stem))?;
-        let temporary = self.stem.with_extension(std::process::id().to_string());
-        fs::write(&temporary, contents)?;
-        fs::rename(temporary, self.stem.with_extension(extension))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use lifeboat_protocol::secret::quoted_forms;
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::{super::script::Report, *};
@@ -248,23 +234,11 @@ mod tests {
         fn a_dump_is_split_between_its_variables_however_they_are_quoted(values in vec((VALUE, 0..5_usize), 0..6)) {
             let line = |(value, spelling): &(String, usize)| {
                 let (open, close) = [("\"", '"'), ("$'", '\''), ("$'", '\''), ("'", '\''), ("'", '\'')][*spelling];
-                format!("name={open}{}{close}\n", spellings(value)[*spelling]).into_bytes()
+                format!("name={open}{}{close}\n", quoted_forms(value)[*spelling]).into_bytes()
             };
             let lines: Vec<_> = values.iter().map(line).collect();
             let dump = lines.concat();
             prop_assert_eq!(statements(&dump).collect::<Vec<_>>(), lines);
-        }
-
-        #[test]
-        fn a_concealed_state_holds_no_secret_and_comes_back_whole(
-            value in VALUE, parts in vec((VALUE, 0..7_usize), 0..4),
-        ) {
-            let value = format!("q{value}q");
-            let script: String = parts.iter().map(|(text, spelling)| text.clone() + &spellings(&value)[*spelling]).collect();
-            let secret = ("KEY".to_owned(), value);
-            let concealed = conceal(script.clone().into_bytes(), &[secret.clone()].into());
-            prop_assert!(!concealed.contains(&b'q'));
-            prop_assert_eq!(reveal(&concealed, &[secret].into()), script.into_bytes());
         }
 
         #[test]

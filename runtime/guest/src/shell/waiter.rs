@@ -10,15 +10,19 @@ use lifeboat_protocol::{
     action::{Input, OnTimeout, Poll, Run},
     message::Start,
 };
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 
 use super::activity::{Listening, Work};
-use crate::{context::Stopped, task::seconds};
+use crate::{context::Stopped, poll::seconds};
 
 /// For `input`, `poll` and `interrupt`, as the protocol says.
 const DEFAULT_WAIT_SECONDS: f64 = 30.0;
 /// Long enough to report a watched command that fails at once.
 const WATCH_WAIT: Duration = Duration::from_millis(300);
+/// The compiled size of all `expect` patterns, and of their caches: the guest holds them in its own memory.
+const PATTERNS_BYTES: usize = 4 * 1024 * 1024;
+/// Allowed to each pattern, however many there are: room for a few Unicode classes.
+const PATTERN_BYTES: usize = 256 * 1024;
 
 pub struct Waiter {
     pub id: ActionId,
@@ -53,7 +57,8 @@ impl Periods {
     /// The end of the next period, if there is one.
     pub fn begin_next(&mut self, now: Instant) -> Option<Instant> {
         let period = self.left.pop_front()?;
-        (self.watch_from, self.baseline) = (now + period / 4, None);
+        self.watch_from = now + period / 4;
+        self.baseline = None;
         Some(now + period)
     }
 }
@@ -89,8 +94,10 @@ impl Waiter {
                     .map_or((None, AtDeadline::Leave), |end| (Some(end), AtDeadline::Adapt(periods)))
             }
         };
+        let share = PATTERNS_BYTES / expect.len().max(1);
         let compile = |pattern: &String| {
-            Regex::new(pattern).map_err(|error| Code::InvalidArgument.because(format!("expect: {error}")))
+            let regex = RegexBuilder::new(pattern).size_limit(share.max(PATTERN_BYTES)).dfa_size_limit(share).build();
+            regex.map_err(|error| Code::InvalidArgument.because(format!("expect: {error}")))
         };
         Ok(Self {
             id: start.id,
@@ -108,7 +115,9 @@ impl Waiter {
 
     /// It waits for the command's end, and for nothing else.
     pub fn wait_for_stop(&mut self, why: Stopped) {
-        (self.deadline, self.idle_timeout, self.at_deadline) = (None, None, AtDeadline::Leave);
+        self.deadline = None;
+        self.idle_timeout = None;
+        self.at_deadline = AtDeadline::Leave;
         self.expect.clear();
         self.stopped.get_or_insert(why);
     }
@@ -126,7 +135,7 @@ impl Waiter {
 
     /// How long a command must stand still, listening, to count as waiting for input. A new command may only be
     /// passing through a `read -t`; one that is being talked to is expected to ask again.
-    pub fn patience(&self, listening: Listening) -> Duration {
+    pub fn stillness_of_a_prompt(&self, listening: Listening) -> Duration {
         Duration::from_millis(match listening {
             Listening::Reading if !self.is_run => 20,
             Listening::AmongOthers if !self.is_run => 300,

@@ -11,7 +11,7 @@ use std::{
 };
 
 use lifeboat_protocol::{
-    ActionId, Code, Observation, Status,
+    ActionId, Code, Observation, Scope, Status,
     frame::{self, Decoder, Frame},
     message::{FromGuest, Hello, Plan, Secrets, Start, ToGuest, VERSION, Vitals, Welcome},
 };
@@ -20,6 +20,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const DEADLINE: Duration = Duration::from_secs(60);
+/// The soft limit that a guest is started with.
+pub const DESCRIPTORS: usize = 256;
 
 pub struct Guest {
     dir: Rc<TempDir>,
@@ -73,7 +75,12 @@ pub fn has_ended(pid: &str) -> bool {
 }
 
 fn command(dir: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_lifeboat-guest"));
+    let mut command = Command::new("/bin/sh");
+    command.args([
+        "-c",
+        &format!(r#"ulimit -S -n {DESCRIPTORS}; exec "$0" "$@""#),
+        env!("CARGO_BIN_EXE_lifeboat-guest"),
+    ]);
     command.env_clear().env("HOME", dir).arg("serve").arg("--state").arg(dir.join("state"));
     command
 }
@@ -89,21 +96,31 @@ fn listen(dir: &Path) -> Child {
 impl Guest {
     pub fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let (process, socket) = (listen(dir.path()), connect(dir.path()));
+        let process = listen(dir.path());
+        let socket = connect(dir.path());
         Self::greeted(Rc::new(dir), process, socket)
     }
 
     /// A second guest on the same journal.
     pub fn fallback(&self) -> Self {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        let (stdin, stdout) = (OwnedFd::from(theirs.try_clone().unwrap()), OwnedFd::from(theirs));
+        let stdin = OwnedFd::from(theirs.try_clone().unwrap());
+        let stdout = OwnedFd::from(theirs);
         let process = command(self.dir.path()).arg("--fallback").stdin(stdin).stdout(stdout).spawn().unwrap();
         Self::greeted(self.dir.clone(), process, ours)
     }
 
     fn greeted(dir: Rc<TempDir>, process: Child, socket: UnixStream) -> Self {
-        let (decoder, unread, env, secrets, welcome) = Default::default();
-        let mut guest = Self { dir, process, socket, decoder, unread, env, secrets, welcome };
+        let mut guest = Self {
+            dir,
+            process,
+            socket,
+            decoder: Decoder::default(),
+            unread: VecDeque::new(),
+            env: BTreeMap::new(),
+            secrets: Secrets::new(),
+            welcome: Welcome::default(),
+        };
         guest.greet();
         guest
     }
@@ -126,14 +143,14 @@ impl Guest {
     /// Says hello in a term, and waits for no answer.
     pub fn hello(&mut self, term: u64, nonce: u64) {
         self.send(ToGuest::Hello(Hello {
+            authorities: None,
             term,
             version: VERSION,
             nonce,
             working_dir: self.dir.path().join("work").display().to_string(),
-            user: None,
             env: self.env.clone(),
-            new_paths: Vec::new(),
             secrets: vec![(None, self.secrets.clone())],
+            ..Hello::default()
         }));
     }
 
@@ -151,6 +168,21 @@ impl Guest {
         self.socket = connect(self.dir.path());
         self.unread.clear();
         self.greet();
+    }
+
+    /// The most memory that it has had.
+    pub fn peak_megabytes(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
+        kilobytes.unwrap().parse::<u64>().unwrap() / 1024
+    }
+
+    pub fn set_secrets(&mut self, scope: Scope, secrets: &[(&str, &str)]) {
+        let secrets: Secrets = secrets.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        if scope.is_none() {
+            self.secrets = secrets.clone();
+        }
+        self.send(ToGuest::SetSecrets(scope, secrets));
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -212,11 +244,26 @@ impl Guest {
         start.id
     }
 
+    /// An outcome that came in pieces is put together, so only one such may be unread.
     pub fn finished(&mut self, id: ActionId) -> Observation {
-        self.expect(|message| match message {
-            FromGuest::Finished(observation) if observation.action_id == id => Some(*observation.clone()),
+        let (mut observation, lengths) = self.expect(|message| match message {
+            FromGuest::Finished(observation) if observation.action_id == id => Some((*observation.clone(), Vec::new())),
+            FromGuest::FinishedInPieces(observation, lengths) if observation.action_id == id => {
+                Some((*observation.clone(), lengths.clone()))
+            }
             _ => None,
-        })
+        });
+        for (wanted, length) in lengths {
+            let whole = observation.text_mut(wanted);
+            whole.clear();
+            while whole.len() < length {
+                *whole += &self.expect(|message| match message {
+                    FromGuest::Piece { stream, text, .. } if *stream == wanted => Some(text.clone()),
+                    _ => None,
+                });
+            }
+        }
+        observation
     }
 
     /// Waits until the action has printed something.

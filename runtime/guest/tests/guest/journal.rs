@@ -12,7 +12,8 @@ use crate::harness::*;
 #[test]
 fn an_outcome_is_sent_again_until_acknowledged_and_never_run_again() {
     let mut guest = Guest::new();
-    let (first, action) = (guest.welcome.clone(), run("echo line | tee -a lines"));
+    let first = guest.welcome.clone();
+    let action = run("echo line | tee -a lines");
     guest.begin(&action);
     let outcome = guest.finished(action.id);
     guest.write(b"noise\xf9m{\"cut short");
@@ -33,7 +34,8 @@ fn an_outcome_is_sent_again_until_acknowledged_and_never_run_again() {
 fn a_cut_off_action_keeps_its_output_and_runs_again_only_as_a_later_attempt() {
     let mut guest = Guest::new();
     let script = "echo so far; [ -e again ] || exec sleep 600";
-    let (shell, exec) = (run(script), start(json!({"kind": "exec", "argv": ["sh", "-c", script]})));
+    let shell = run(script);
+    let exec = start(json!({"kind": "exec", "argv": ["sh", "-c", script]}));
     for action in [&shell, &exec] {
         guest.begin(action);
         guest.heard_from(action.id);
@@ -79,7 +81,8 @@ fn a_hung_guest_does_not_run_what_its_fallback_ran() {
     fallback.hang_up_and_wait();
 
     guest.signal(Signal::CONT);
-    assert_eq!(guest.sh(&format!("cat lines logs/backend_fallback_{}.log", action.id)), "state\nstate\n");
+    assert_eq!(guest.sh(&format!("cat lines ../state/logs/backend_fallback_{}.log", action.id)), "state\nstate\n");
+    assert_eq!(guest.sh("ls -A"), "lines\n");
     guest.send(ToGuest::Cancel(under_way));
     assert_eq!(error_code(&guest.finished(under_way)), Some(Code::Cancelled));
 }
@@ -107,4 +110,17 @@ fn a_replaced_servers_late_hello_and_start_are_ignored() {
     guest.hello(1, 10);
     guest.begin(&Start { term: 1, ..action });
     assert_eq!(guest.perform(&Start { term: 2, ..run("cat lines") }).output, "line\n");
+}
+
+#[test]
+fn a_server_without_replicas_is_heard_after_one_with_them_and_cannot_repeat_its_actions() {
+    let mut guest = Guest::new();
+    let action = Start { term: 2, ..run("echo line >> lines") };
+    guest.hello(2, 20);
+    guest.perform(&action);
+    guest.send(ToGuest::Acknowledge(action.id));
+    guest.hello(0, 10);
+    let repeat = guest.perform(&Start { term: 0, ..action });
+    assert_eq!((repeat.status, repeat.attempts), (Status::Interrupted, 1));
+    assert_eq!(guest.perform(&run("cat lines")).output, "line\n");
 }

@@ -32,7 +32,8 @@ fn upload(guest: &mut Guest, pipe: PipeId, data: &[u8]) {
 
 /// Grants credit only when the window is used up, so a guest that overruns it is caught.
 fn download(guest: &mut Guest, pipe: PipeId) -> (Vec<u8>, Option<Error>) {
-    let (mut data, mut granted) = (Vec::new(), PIPE_WINDOW_BYTES);
+    let mut data = Vec::new();
+    let mut granted = PIPE_WINDOW_BYTES;
     loop {
         let next = guest.expect_frame(|frame| match frame {
             Frame::Data(of, bytes) if *of == pipe => Some(Ok(bytes.clone())),
@@ -64,8 +65,9 @@ fn a_file_larger_than_the_window_goes_up_and_comes_down() {
     guest.send(ToGuest::PipeEof(1));
     assert_eq!(download(&mut guest, 1), (Vec::new(), None));
     open(&mut guest, 2, PipeTarget::ReadFile { path: "new/file".into(), user: None });
-    guest
-        .expect(|message| (*message == FromGuest::PipeOpened { pipe: 2, size: Some(data.len() as u64) }).then_some(()));
+    guest.expect(|message| {
+        matches!(message, FromGuest::PipeOpened { pipe: 2, size, .. } if *size == Some(data.len() as u64)).then_some(())
+    });
     assert!(download(&mut guest, 2) == (data, None));
     open(&mut guest, 3, PipeTarget::ReadFile { path: "missing".into(), user: None });
     assert_eq!(download(&mut guest, 3).1.unwrap().code, Code::FileNotFound);
@@ -86,7 +88,11 @@ fn an_upload_that_loses_its_link_leaves_nothing() {
 fn a_process_is_talked_to_and_its_failure_explained() {
     let mut guest = Guest::new();
     let argv = ["sh", "-c", "tr a-z A-Z; echo $WHY >&2; exit 3"].map(String::from).into();
-    open(&mut guest, 1, PipeTarget::Process { argv, env: [("WHY".into(), "broken".into())].into(), cwd: None });
+    open(
+        &mut guest,
+        1,
+        PipeTarget::Process { argv, env: [("WHY".into(), "broken".into())].into(), cwd: None, activated: false },
+    );
     upload(&mut guest, 1, b"hello");
     guest.send(ToGuest::PipeEof(1));
     let (data, error) = download(&mut guest, 1);
@@ -96,7 +102,8 @@ fn a_process_is_talked_to_and_its_failure_explained() {
 #[test]
 fn what_only_a_later_release_could_read_is_answered() {
     let mut guest = Guest::new();
-    let (action, mut wire) = (run("true"), Vec::new());
+    let action = run("true");
+    let mut wire = Vec::new();
     let mut start = serde_json::to_value(&action).unwrap();
     start["action"]["kind"] = "teleport".into();
     for message in [
@@ -115,7 +122,8 @@ fn what_only_a_later_release_could_read_is_answered() {
 
 #[test]
 fn connections_are_limited_and_keep_the_guest_busy() {
-    let (mut guest, listener) = (Guest::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut guest = Guest::new();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = PipeTarget::Port { port: listener.local_addr().unwrap().port(), shared_network: false };
     let connect = |pipe| {
         open(&mut guest, pipe as PipeId, port.clone());

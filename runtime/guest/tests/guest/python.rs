@@ -133,7 +133,8 @@ fn each_scope_has_its_own_interpreter_and_secrets() {
 fn an_image_without_a_working_python_says_so() {
     let mut guest = Guest::new();
     guest.sh("mkdir none broken; printf '#!/bin/sh\\necho no libpython; exit 127' > broken/python; chmod +x broken/*");
-    for (folder, text) in [("none", ""), ("broken", "no libpython\n")] {
+    let missing = "could not start `python3` or `python`: No such file or directory (os error 2)\n";
+    for (folder, text) in [("none", missing), ("broken", "no libpython\n")] {
         guest.env.insert("PATH".into(), guest.path(folder).display().to_string());
         guest.greet();
         let failed = guest.perform(&cell("1"));
@@ -144,14 +145,83 @@ fn an_image_without_a_working_python_says_so() {
     }
 }
 
-#[test]
-fn matplotlib_figures_come_back_as_images() {
+/// Its Python has matplotlib, Pillow and IPython.
+fn with_packages() -> Guest {
     let mut install = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/venv"));
     let venv = install.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/requirements.txt")).output().unwrap();
     assert!(venv.status.success(), "{venv:?}");
     let mut guest = Guest::new();
-    guest.env.insert("PATH".into(), format!("{}/bin", String::from_utf8(venv.stdout).unwrap().trim()));
+    guest.env.insert("PATH".into(), format!("{}/bin:/usr/bin:/bin", String::from_utf8(venv.stdout).unwrap().trim()));
     guest.greet();
+    guest
+}
+
+/// Its Python has nothing installed.
+fn without_packages() -> Guest {
+    let mut guest = Guest::new();
+    guest.sh("python3 -m venv --without-pip bare; echo '. ~/bare/bin/activate' > ~/.bashrc");
+    guest
+}
+
+#[test]
+fn magics_do_the_same_with_ipython_and_without() {
+    for (mut guest, has_ipython) in [(with_packages(), true), (without_packages(), false)] {
+        for (code, expected) in [
+            ("name = 'a b'\n!mkdir '{name}' && ls -d a*", "a b\n"),
+            ("lines = !printf 'x\\ny\\n'\nlist(lines), lines.s", "(['x', 'y'], 'x y')"),
+            ("def greet(who):\n    !echo $who \\\n    there\ngreet('hi')", "hi there\n"),
+            ("!echo 1 2 | awk '{print $2}'\n!exit 3\n_exit_code", "2\n3"),
+            ("%%bash\necho one\necho two", "one\ntwo\n"),
+            ("%%capture got\nprint(1)\n!echo 2", ""),
+            ("got.stdout", "'1\\n2\\n'"),
+            ("%%writefile made.py\r\nanswer = 42\r\n", "Writing made.py\n"),
+            ("%run made.py\nanswer", "42"),
+            ("%env SHIP=ark\n!printenv SHIP", "ark\n"),
+            ("here = %pwd\nhere == __import__('os').getcwd()", "True"),
+            ("display(1, 'two'); 3;", "1\n'two'\n"),
+            ("class Table:\n    def _repr_markdown_(self): return '| a |'\nTable()", "| a |"),
+        ] {
+            let printed = output(&mut guest, code);
+            assert_eq!(printed.trim_start_matches("env: SHIP=ark\n"), expected, "{code} (IPython: {has_ipython})");
+        }
+        let timed = output(&mut guest, "%%time\nanswer += 1\nanswer");
+        assert!(timed.contains("Wall time") && timed.ends_with("43"), "{timed}");
+        assert_eq!(output(&mut guest, "import sys; 'IPython' in sys.modules") == "True", has_ipython);
+        for failing in ["%%bash\nexit 3", "%no_such_magic", "%%capture\n1 / 0", "1 +"] {
+            assert_eq!(guest.perform(&cell(failing)).exit_code, Some(1), "{failing} (IPython: {has_ipython})");
+        }
+        assert_eq!(guest.perform(&cell("exit(4)")).exit_code, Some(4));
+    }
+}
+
+#[test]
+fn a_test_runner_ends_only_its_cell_and_a_pool_of_any_kind_calls_what_cells_define() {
+    let mut guest = without_packages();
+    let tests = "import unittest\nclass Sums(unittest.TestCase):\n    def test_it(self): self.assertEqual(1, 2)\nunittest.main()";
+    let ran = guest.perform(&cell(tests));
+    assert!(ran.exit_code == Some(1) && ran.output.contains("FAILED (failures=1)") && ran.notes.is_empty(), "{ran:?}");
+    let defined = "import xml.etree.ElementTree\nfrom dataclasses import dataclass\nSCALE = 10\n\
+                   @dataclass\nclass Box:\n    size: int\ndef grow(box, by=SCALE):\n    \
+                   return Box(box.size * by + len(xml.etree.ElementTree.fromstring('<a><b/></a>')))";
+    output(&mut guest, defined);
+    output(&mut guest, "SCALE = 1000\nBox.extra = 100\ndef wrap(box):\n    return grow(box).size + Box.extra");
+    for method in ["fork", "spawn", "forkserver"] {
+        let pool = format!(
+            "import multiprocessing\nwith multiprocessing.get_context('{method}').Pool(1) as pool:\n    \
+             print(pool.map_async(grow, [Box(4)]).get(60), pool.apply(wrap, [Box(4)]), Sums.__name__)"
+        );
+        assert_eq!(output(&mut guest, &pool), "[Box(size=41)] 141 Sums\n", "{method}");
+    }
+}
+
+#[test]
+fn figures_and_pictures_come_back_as_images() {
+    let mut guest = with_packages();
+    let pictures = "from PIL import Image\nred = Image.new('RGB', (2, 2))\nred.save('red.jpg')\n\
+                    from IPython import display as shown\nshown.display(shown.Image('red.jpg'), shown.HTML('<b>'))\nred";
+    let shown = guest.perform(&cell(pictures));
+    assert_eq!(Vec::from_iter(shown.images.iter().map(|it| &it.media_type)), ["image/jpeg", "image/png"], "{shown:?}");
+    assert!(shown.output.contains("\n<b>\n"), "{}", shown.output);
     let code =
         "%matplotlib inline\nimport matplotlib.pyplot as plt\nplt.plot([1])\nplt.show()\nplt.close()\nplt.bar(1, 2)";
     let drawn = guest.perform(&cell(code));

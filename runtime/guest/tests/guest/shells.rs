@@ -39,6 +39,18 @@ fn a_change_is_saved_however_plain_the_command_looks() {
 }
 
 #[test]
+fn what_a_command_changed_is_saved_by_the_time_that_it_is_answered() {
+    let mut guest = Guest::new();
+    // So much that a save takes far longer than a kill.
+    guest.sh("large=$(seq 100000)");
+    for round in 1..=3 {
+        guest.sh(&format!("round={round}"));
+        guest.kill_and_restart();
+        assert_eq!(guest.sh("echo $round"), format!("{round}\n"));
+    }
+}
+
+#[test]
 fn shells_are_apart_by_name_and_scope_until_closed() {
     let mut guest = Guest::new();
     let scope = Some(ConversationId::default());

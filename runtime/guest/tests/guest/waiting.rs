@@ -56,7 +56,7 @@ fn interrupt_and_cancel_stop_a_command_and_keep_its_output() {
 #[test]
 fn only_a_working_command_gets_another_period() {
     let mut guest = Guest::new();
-    let plan = Plan { periods: vec![1.0, 600.0], progress_seconds: 0.1, installs: true, ..Plan::default() };
+    let plan = Plan { periods: vec![1.0, 600.0], progress_seconds: 0.1, ..Plan::default() };
     let id = guest.begin(&Start { plan: plan.clone(), ..run("echo at work; until [ -e go ]; do sleep 0.01; done") });
     let latest = guest.expect(|message| match message {
         FromGuest::Live(_, Live::Progress { deadline_seconds: Some(600.0..), latest_output, .. }) => {
@@ -66,7 +66,6 @@ fn only_a_working_command_gets_another_period() {
     });
     guest.act(json!({"kind": "write", "path": "go", "content": ""}));
     assert_eq!((latest.as_str(), guest.finished(id).attempts), ("at work\n", 1));
-    guest.expect(|message| (*message == FromGuest::Installed).then_some(()));
 
     guest.sh("while :; do sleep 0.05; done &");
     let plan = Plan { periods: vec![1.0; 600], advice: vec!["Be patient.".into()], ..plan };
@@ -77,16 +76,31 @@ fn only_a_working_command_gets_another_period() {
 #[test]
 fn an_installers_question_is_answered_and_no_other() {
     let mut guest = Guest::new();
-    guest.sh(r#"echo '[ "$1" ] || { printf "Go on? [Y/n] "; read a; }; echo installed $a' > installer"#);
-    let plan = Plan { rerun: Some("sh installer -y".into()), ..Plan::default() };
+    guest.sh(r#"echo '[ "$1" ] || { printf "Continue? [Y/n] "; read a; }; echo installed $a' > installer"#);
+    let plan = Plan { rerun: Some("sh installer -y".into()), confirm: vec!["installer".into()], ..Plan::default() };
     let again = guest.perform(&Start { plan, ..run("sh installer") });
     assert!(again.output.ends_with("installed\n"), "{again:?}");
     assert_eq!((again.exit_code, again.attempts, again.notes.len()), (Some(0), 2, 1));
 
     let plan = Plan { confirm: vec!["installer".into()], ..Plan::default() };
-    let list = guest.perform(&Start { plan, ..run("echo once; sh installer; read -p 'Delete? [y/N] '") });
-    assert_eq!(outcome(&list), (Status::WaitingForInput, None, "once\nGo on? [Y/n] installed y\nDelete? [y/N] "));
+    let list = guest.perform(&Start { plan, ..run("echo once; sh installer; read -p 'Continue? [y/N] '") });
+    assert_eq!(outcome(&list), (Status::WaitingForInput, None, "once\nContinue? [Y/n] installed y\nContinue? [y/N] "));
     assert_eq!((list.attempts, list.notes.len()), (1, 1));
+}
+
+#[test]
+fn a_harmful_plan_and_the_question_of_what_an_installer_runs_are_left_to_the_caller() {
+    let mut guest = Guest::new();
+    guest.sh(r#"echo 'echo ran >> runs; printf "$1\nContinue? [Y/n] "; read a' | tee installer tool"#);
+    guest.sh("mkdir bin; echo 'sh tool; :' > bin/installer");
+    let plan = Plan { rerun: Some("echo again".into()), confirm: vec!["installer".into()], ..Plan::default() };
+    for command in ["sh installer 'These will be REMOVED:'", "sh bin/installer"] {
+        let asked = guest.perform(&Start { plan: plan.clone(), ..run(command) });
+        assert_eq!((asked.status, asked.attempts), (Status::WaitingForInput, 1), "{command}");
+        assert_eq!(guest.act(json!({"kind": "poll"})).status, Status::WaitingForInput, "{command}");
+        guest.act(json!({"kind": "interrupt"}));
+    }
+    assert_eq!(guest.read("runs"), "ran\nran\n");
 }
 
 #[test]

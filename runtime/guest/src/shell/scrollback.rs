@@ -8,20 +8,21 @@ const KEPT_BYTES: usize = 256 * 1024;
 const ANSWERED: [&[u8]; 3] = [b"\x1b[6n", b"\x1b[c", b"\x1b[0c"];
 
 #[derive(Default)]
-pub struct Tape {
+pub struct Scrollback {
     kept: VecDeque<u8>,
     /// Counted from the command's start.
     pub end: u64,
 }
 
-impl Tape {
+impl Scrollback {
     pub fn record(&mut self, mut bytes: &[u8]) {
         while let [byte, rest @ ..] = bytes {
             match ANSWERED.iter().find_map(|question| bytes.strip_prefix(*question)) {
                 Some(after) => bytes = after,
                 None => {
                     self.kept.push_back(*byte);
-                    (self.end, bytes) = (self.end + 1, rest);
+                    self.end += 1;
+                    bytes = rest;
                 }
             }
         }

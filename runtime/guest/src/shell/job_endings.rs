@@ -11,27 +11,27 @@ const ENDINGS: [&str; 6] = ["Done", "Exit ", "Terminated", "Killed", "Hangup", "
 const ENDING_WIDTH: usize = 24;
 
 #[derive(Default)]
-pub struct NoticeFilter {
-    /// The notice quotes a command of several lines.
-    in_notice: bool,
+pub struct JobEndingFilter {
+    /// The announcement quotes a command of several lines.
+    in_announcement: bool,
 }
 
-impl NoticeFilter {
+impl JobEndingFilter {
     pub fn filter<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        if !self.in_notice && notice_start(bytes).is_none() {
+        if !self.in_announcement && announcement_start(bytes).is_none() {
             return bytes.into();
         }
         let mut kept = Vec::with_capacity(bytes.len());
         for line in bytes.split_inclusive(|&byte| byte == b'\n') {
-            let start = if self.in_notice { Some(0) } else { notice_start(line) };
+            let start = if self.in_announcement { Some(0) } else { announcement_start(line) };
             kept.extend(&line[..start.unwrap_or(line.len())]);
-            self.in_notice = start.is_some_and(|start| goes_on(&line[start..]));
+            self.in_announcement = start.is_some_and(|start| goes_on(&line[start..]));
         }
         kept.into()
     }
 }
 
-fn notice_start(bytes: &[u8]) -> Option<usize> {
+fn announcement_start(bytes: &[u8]) -> Option<usize> {
     memchr_iter(b'[', bytes).find(|&at| {
         let digits = bytes[at + 1..].iter().take_while(|byte| byte.is_ascii_digit()).count();
         let [b']', b'+' | b'-' | b' ', b' ', b' ', rest @ ..] = &bytes[at + 1 + digits..] else { return false };

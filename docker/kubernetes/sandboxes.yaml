@@ -32,3 +32,22 @@ metadata: { name: no-ingress, namespace: lifeboat-sandboxes }
 spec:
   podSelector: {}
   policyTypes: [Ingress]
+---
+# A sandbox with the whole network still reaches no link-local address, where clouds serve their credentials. A node's DNS
+# cache may be at one. Closed sandboxes must stay out of this selector, because policies add up.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: { name: no-link-local, namespace: lifeboat-sandboxes }
+spec:
+  podSelector:
+    matchLabels: { lifeboat.network: open }
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - ipBlock: { cidr: 0.0.0.0/0, except: [169.254.0.0/16] }
+        - ipBlock: { cidr: "::/0", except: ["fe80::/10", "fd00:ec2::254/128"] }
+        # Some plugins match no pod by its address.
+        - namespaceSelector: {}
+    - ports:
+        - { port: 53, protocol: UDP }
+        - { port: 53, protocol: TCP }

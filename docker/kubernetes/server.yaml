@@ -41,7 +41,8 @@ spec:
           image: lifeboat
           imagePullPolicy: IfNotPresent
           envFrom:
-            # LIFEBOAT_DATABASE_URL, LIFEBOAT_API_KEY, LIFEBOAT_SECRET_KEY, and any other setting.
+            # LIFEBOAT_DATABASE_URL, LIFEBOAT_API_KEY, LIFEBOAT_SECRET_KEY, and any other setting. The
+            # replicas share the file history in that database, or in the bucket that LIFEBOAT_HISTORY_URL names.
             - secretRef: { name: lifeboat }
           env:
             - { name: LIFEBOAT_ENGINE, value: kubernetes }

@@ -1,0 +1,93 @@
+//! The `[kubernetes]` table.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// The kubeconfig's if absent.
+    pub namespace: Option<String>,
+    /// The cluster's default if absent.
+    pub storage_class: Option<String>,
+    /// Of each runtime's claim.
+    pub volume_gb: u32,
+    pub image_pull_policy: String,
+    pub image_pull_secrets: Vec<String>,
+    /// An image with `lifeboat` on its path. Without one, the guest is streamed into each pod.
+    pub guest_image: Option<String>,
+    /// Labels that a node must have, each as `name=value`.
+    pub node_selector: Vec<String>,
+    /// Of each pod, each as `name=value`.
+    pub annotations: Vec<String>,
+    /// The taints that a pod tolerates, each as `key=value:Effect` or a part of that.
+    pub tolerations: Vec<String>,
+    pub priority_class: Option<String>,
+    /// How long a node may be out of reach before its runtimes go on elsewhere.
+    pub node_wait_seconds: f64,
+    /// For a runtime with none of its own.
+    pub runtime_class: Option<String>,
+    /// How long a pod may stay unschedulable.
+    pub schedule_seconds: f64,
+    /// How long a pod may take to start, pulls included.
+    pub start_seconds: f64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            namespace: None,
+            storage_class: None,
+            volume_gb: 10,
+            image_pull_policy: "IfNotPresent".into(),
+            image_pull_secrets: Vec::new(),
+            guest_image: None,
+            node_selector: Vec::new(),
+            annotations: Vec::new(),
+            tolerations: Vec::new(),
+            priority_class: None,
+            // Time for a kubelet's restart, or a quick reboot.
+            node_wait_seconds: 60.0,
+            runtime_class: None,
+            // Time for a pod that is ending to make room, and for an autoscaler to say that it adds a node.
+            schedule_seconds: 30.0,
+            start_seconds: 600.0,
+        }
+    }
+}
+
+impl Settings {
+    pub fn validate(&self) -> Result<(), String> {
+        let is_label = |name: &str| {
+            (1..=63).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        };
+        let are_pairs = |list: &[String]| pairs(list).len() == list.len();
+        let is_taint = |taint: &String| {
+            let (pair, effect) = taint.trim().split_once(':').unwrap_or((taint.trim(), "NoSchedule"));
+            !pair.is_empty() && ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect)
+        };
+        let seconds = 1.0..=86_400.0;
+        let rules = [
+            (self.namespace.as_deref().is_none_or(is_label), "namespace must be 1 to 63 of a-z, 0-9 and `-`"),
+            (self.pull_policy().is_some(), "image_pull_policy must be Always, IfNotPresent or Never"),
+            (are_pairs(&self.node_selector), "node_selector must be a list of name=value"),
+            (are_pairs(&self.annotations), "annotations must be a list of name=value"),
+            (self.tolerations.iter().all(is_taint), "tolerations must be a list of key, key=value or key=value:Effect"),
+            (seconds.contains(&self.node_wait_seconds), "node_wait_seconds must be from 1 to 86400"),
+            (self.volume_gb > 0, "volume_gb must be at least 1"),
+            (seconds.contains(&self.schedule_seconds), "schedule_seconds must be from 1 to 86400"),
+            (seconds.contains(&self.start_seconds), "start_seconds must be from 1 to 86400"),
+        ];
+        rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(rule.into()))
+    }
+
+    /// As Kubernetes spells it.
+    pub(crate) fn pull_policy(&self) -> Option<&'static str> {
+        ["Always", "IfNotPresent", "Never"].into_iter().find(|name| name.eq_ignore_ascii_case(&self.image_pull_policy))
+    }
+}
+
+pub fn pairs(list: &[String]) -> BTreeMap<&str, &str> {
+    list.iter().filter_map(|pair| pair.split_once('=')).map(|(name, value)| (name.trim(), value.trim())).collect()
+}

@@ -43,7 +43,8 @@ impl Fence {
     }
 
     pub async fn guard<T>(&self, work: impl Future<Output = T>) -> T {
-        let (mut gate, mut work) = (self.gate(), pin!(work));
+        let mut gate = self.gate();
+        let mut work = pin!(work);
         std::future::poll_fn(|context| {
             ready!(gate.poll_open(context));
             work.as_mut().poll(context)

@@ -4,83 +4,39 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use lifeboat_protocol::{
-    CheckpointId, Code, ConversationId, Result, RuntimeId,
-    state::{RuntimeSpec, RuntimeStatus},
-};
+use lifeboat_history::History;
+use lifeboat_protocol::{CheckpointId, Code, ProjectId, Result, RuntimeId};
 use parking_lot::RwLock;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{Notify, mpsc},
     task::JoinHandle,
+    time::{Instant, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use uuid::Uuid;
 
 use crate::{
-    Checkpoint, Ledger, Origin, Record, Runtime, Submission, Ticket,
-    engine::{Engine, Owner},
+    Blueprint, Checkpoint, JournalMark, Knowledge, Ledger, News, PendingOutcome, Record, Runtime, Settings, Submission,
+    engine::{Build, Engine, Owner, Purpose},
     link::Link,
-    policy::{commands::Timeouts, ladder::Rules},
+    memory::LinkMemory,
     pool::Pool,
-    supervisor::{Command, Supervisor, World},
+    saver::Saver,
+    supervisor::{Command, Supervisor},
+    world::World,
 };
 
-const RESUBSCRIBE: Duration = Duration::from_secs(2);
+const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(2);
 /// A container can be killed before its guest first answers. One that dies this often never will.
 const FIRST_STARTS: u32 = 3;
-
-#[derive(Debug, Clone)]
-pub struct Settings {
-    pub default_image: String,
-    pub recovery: Rules,
-    pub timeouts: Timeouts,
-    /// For a runtime with no `idle_seconds` of its own.
-    pub idle_seconds: Option<f64>,
-    pub max_runtimes: usize,
-    /// Of this server's lease, where there is one; else 0.
-    pub term: u64,
-}
-
-/// What to make a runtime from.
-#[derive(Debug, Default)]
-pub struct Blueprint {
-    pub spec: RuntimeSpec,
-    pub fork_of: Option<Checkpoint>,
-    pub origin: Option<Origin>,
-    pub owner: Option<ConversationId>,
-}
-
-impl Record {
-    pub(crate) fn new(Blueprint { spec, fork_of, origin, owner }: &Blueprint, default_image: &str) -> Self {
-        let image = fork_of.as_ref().map(|checkpoint| &checkpoint.image).or(spec.image.as_ref());
-        Self {
-            id: Uuid::now_v7().into(),
-            created_at: Timestamp::now(),
-            origin: *origin,
-            owner: *owner,
-            image: image.map_or(default_image, String::as_str).to_owned(),
-            spec: spec.clone(),
-            layout: Default::default(),
-            status: RuntimeStatus::Creating,
-            container: String::new(),
-            generation: 0,
-            life: String::new(),
-            epoch: String::new(),
-            saved_image: None,
-            checkpoint_due: false,
-            unreported_losses: Vec::new(),
-            notices: Default::default(),
-            recoveries: 0,
-            last_recovery: None,
-        }
-    }
-}
+/// An engine that takes longer to say which one it is counts as away.
+const IDENTITY_WAIT: Duration = Duration::from_secs(5);
 
 struct Entry {
     runtime: Runtime,
     /// `None` while it is being created.
     task: Option<JoinHandle<()>>,
+    record_lock: Arc<tokio::sync::Mutex<()>>,
 }
 
 pub struct Manager {
@@ -88,16 +44,43 @@ pub struct Manager {
     /// Ids grow with time, so this is in the order in which their first containers were made.
     entries: RwLock<BTreeMap<RuntimeId, Entry>>,
     pool: Pool,
+    deleted: Notify,
 }
 
 impl Manager {
-    pub fn new(engine: Arc<dyn Engine>, ledger: Arc<dyn Ledger>, settings: Settings) -> Self {
-        let world = Arc::new(World { engine, ledger, settings });
-        Self { pool: Pool::new(world.clone()), world, entries: RwLock::default() }
+    pub fn new(engine: Arc<dyn Engine>, ledger: Arc<dyn Ledger>, history: Arc<History>, settings: Settings) -> Self {
+        let world = Arc::new(World {
+            memory: LinkMemory::new(settings.spool_dir.clone()),
+            engine,
+            ledger,
+            history,
+            settings,
+            identity: Default::default(),
+            helpers: Default::default(),
+            indexing: Default::default(),
+            keepers: Default::default(),
+            unrecorded_removals: Default::default(),
+            started: Instant::now(),
+        });
+        Self { pool: Pool::new(world.clone()), world, entries: RwLock::default(), deleted: Notify::new() }
     }
 
     pub fn engine(&self) -> &Arc<dyn Engine> {
         &self.world.engine
+    }
+
+    pub fn history(&self) -> &Arc<History> {
+        &self.world.history
+    }
+
+    /// Also keeps its context, so that the image can be built again for a runtime that outlives the engine's copy.
+    pub async fn build_image(&self, build: Build<'_>, progress: mpsc::Sender<String>) -> Result<String> {
+        let image = self.world.engine.images()?.build(build, progress.clone()).await?;
+        if let Err(error) = self.world.history.keep_build(&image, build.options, build.context).await {
+            tracing::warn!(%error, image, "could not keep a build's context");
+            let _ = progress.try_send(format!("The image cannot be built again if the engine loses it: {error}\n"));
+        }
+        Ok(image)
     }
 
     pub fn get(&self, id: RuntimeId) -> Result<Runtime> {
@@ -115,14 +98,19 @@ impl Manager {
         blueprint.spec.validate()?;
         let mut starts = 0;
         loop {
-            let (runtime, mut supervisor, spare_link) = self.admit(&blueprint)?;
+            let record = self.world.new_record(&blueprint).await?;
+            let (runtime, mut supervisor, spare_link) = self.admit(record)?;
+            let owner = Owner::Runtime(runtime.id);
             let is_spare = spare_link.is_some();
-            let launched = match spare_link {
-                Some(link) => supervisor.move_in(link).await,
-                None => supervisor.launch(blueprint.fork_of.as_ref()).await,
+            let launch = async {
+                if let Some(link) = spare_link {
+                    return supervisor.move_in(link).await;
+                }
+                self.world.mark_unused(owner).await?;
+                supervisor.launch(blueprint.fork_of.as_ref()).await
             };
-            let Err(error) = launched else {
-                self.set_going(&runtime, supervisor);
+            let Err(error) = launch.await else {
+                self.start_supervisor(&runtime, supervisor);
                 return Ok(runtime);
             };
             self.entries.write().remove(&runtime.id);
@@ -131,7 +119,7 @@ impl Manager {
                 self.pool.discard(runtime.id);
                 continue;
             }
-            self.purge(Owner::Runtime(runtime.id)).await;
+            self.world.discard_unused(owner).await;
             starts += 1;
             if !container_died || starts == FIRST_STARTS {
                 return Err(error);
@@ -140,21 +128,26 @@ impl Manager {
     }
 
     /// Lists a runtime as being created. The link is that of a spare from the pool.
-    fn admit(&self, blueprint: &Blueprint) -> Result<(Runtime, Box<Supervisor>, Option<Link>)> {
+    fn admit(&self, mut record: Record) -> Result<(Runtime, Box<Supervisor>, Option<Link>)> {
         let settings = &self.world.settings;
-        // Held while a spare changes hands, so that it never passes for an orphan.
+        // Held while a spare changes hands, so that a sweep finds it in one place or the other.
         let mut entries = self.entries.write();
         if entries.len() >= settings.max_runtimes {
             let full = format!("the server already has {} runtimes, its `runtimes.max`", entries.len());
             return Err(Code::AtCapacity.because(full));
         }
-        let mut record = Record::new(blueprint, &settings.default_image);
-        let link = self.pool.take(&blueprint.spec).map(|spare| {
-            (record.id, record.layout, record.container) = (spare.id, spare.layout, spare.container);
-            spare.link
+        let spare = self.pool.take(&record.spec, &record.image).map(|spare| {
+            record.id = spare.record.id;
+            record.history_space = spare.record.history_space;
+            record.engine = spare.record.engine;
+            record.layout = spare.record.layout;
+            record.container = spare.record.container;
+            (spare.link, spare.saver)
         });
-        let (runtime, supervisor) = self.supervise(record);
-        entries.insert(runtime.id, Entry { runtime: runtime.clone(), task: None });
+        let (link, saver) = spare.unzip();
+        let (runtime, supervisor) = self.supervise(record, saver);
+        entries
+            .insert(runtime.id, Entry { runtime: runtime.clone(), task: None, record_lock: supervisor.record_lock() });
         Ok((runtime, supervisor, link))
     }
 
@@ -170,50 +163,127 @@ impl Manager {
         self.pool.ready()
     }
 
-    /// Takes over a stored runtime, with the actions that were accepted, each with the epoch of its intent. They must
+    /// Takes over a stored runtime, with the actions that were accepted, each with the mark in its intent. They must
     /// all be given here, because the guest is told to forget any other.
-    pub fn adopt(&self, record: Record, unfinished: Vec<(Submission, String)>) -> Vec<Ticket> {
-        let (runtime, mut supervisor) = self.supervise(record);
-        let resume = |(submission, epoch): (Submission, String)| {
-            let (reply, outcome) = oneshot::channel();
-            let ticket = Ticket(submission.id, outcome);
-            supervisor.accept(submission, Some(epoch), reply);
-            ticket
+    pub fn adopt(&self, record: Record, unfinished: Vec<(Submission, JournalMark)>) -> Vec<PendingOutcome> {
+        let (runtime, mut supervisor) = self.supervise(record, None);
+        let resume = |(submission, mark): (Submission, JournalMark)| {
+            let (reply, outcome) = runtime.expect_outcome(submission.id);
+            supervisor.accept(submission, Some(mark), reply);
+            outcome
         };
-        let tickets = unfinished.into_iter().map(resume).collect();
-        self.set_going(&runtime, supervisor);
-        tickets
+        let outcomes = unfinished.into_iter().map(resume).collect();
+        self.start_supervisor(&runtime, supervisor);
+        outcomes
     }
 
-    /// Ends a runtime's supervisor, so that it writes nothing more. One that is being created is waited for. Its
-    /// container stays until `purge`.
-    pub async fn retire(&self, id: RuntimeId) -> Result<()> {
+    /// Deletes a runtime from the store, and only then ends its supervisor: if the store refuses, nothing has changed.
+    /// One that is being created is waited for. Its container and files stay until `purge`. Do not cancel it.
+    pub async fn delete(&self, id: RuntimeId) -> Result<()> {
         self.get(id)?.created().await;
+        let record_lock = self.entries.read().get(&id).map(|entry| entry.record_lock.clone());
+        // Held to the end, so that the supervisor cannot store the record again.
+        let _no_saves = record_lock.ok_or_else(|| not_found(id))?.lock_owned().await;
+        let runtime = self.get(id)?;
+        self.world.record_deletion(Owner::Runtime(id)).await?;
+        runtime.deleted.cancel();
+        self.world.keepers.lock().remove(&id);
         let entry = self.entries.write().remove(&id);
-        let task = entry.and_then(|entry| entry.task).ok_or_else(|| not_found(id))?;
-        task.abort();
-        let _ = task.await;
+        if let Some(task) = entry.and_then(|entry| entry.task) {
+            task.abort();
+            let _ = task.await;
+        }
+        self.deleted.notify_one();
         Ok(())
     }
 
-    /// What cannot be removed now is an orphan, for `collect_orphans`.
+    /// Resolves once a runtime or a checkpoint has been deleted since it last did.
+    pub async fn next_deletion(&self) {
+        self.deleted.notified().await;
+    }
+
+    /// Saves the runtime's files as the checkpoint's step. Storing the checkpoint itself is left to the caller.
+    pub async fn take_checkpoint(&self, runtime: &Runtime, id: CheckpointId) -> Result<Checkpoint> {
+        self.check_engine(runtime).await?;
+        let step = runtime.save_now().await?;
+        self.world.history.keep_for(id.0, &step).await?;
+        let record = runtime.record();
+        Ok(Checkpoint {
+            id,
+            runtime: record.id,
+            created_at: Timestamp::now(),
+            image: record.image.clone(),
+            spec: record.spec.clone(),
+            layout: record.layout.clone(),
+            history_space: Some(step.space),
+            has_own_root: record.has_own_root(),
+            labels: BTreeMap::new(),
+            expires_at: None,
+            project: None,
+            part_of: None,
+        })
+    }
+
+    /// Logs it in its runtime's conversations.
+    pub async fn announce_checkpoint(&self, checkpoint: &Checkpoint) {
+        self.world.ledger.report(checkpoint.runtime, News::Checkpoint(checkpoint.id)).await;
+    }
+
+    /// Deletes a checkpoint from the store. Its files stay until `purge`.
+    pub async fn delete_checkpoint(&self, id: CheckpointId) -> Result<()> {
+        self.world.record_deletion(Owner::Checkpoint(id)).await.inspect(|()| self.deleted.notify_one())
+    }
+
+    /// Deletes a project from the store, once its runtimes have gone. Its networks stay until `purge`.
+    pub async fn delete_project(&self, id: ProjectId) -> Result<()> {
+        self.world.record_deletion(Owner::Project(id)).await
+    }
+
+    /// Removes what a deleted owner has in the engine. What cannot go now is left to `sweep`.
     pub async fn purge(&self, owner: Owner) {
         self.world.purge(owner).await;
     }
 
-    /// Removes what this instance has in the engine that belongs to no runtime and no checkpoint.
-    pub async fn collect_orphans(&self, is_checkpoint: impl Fn(CheckpointId) -> bool) -> Result<()> {
-        for owner in self.world.engine.owners().await? {
-            let known = match owner {
-                Owner::Runtime(id) => self.pool.holds(id) || self.entries.read().contains_key(&id),
-                Owner::Checkpoint(id) => is_checkpoint(id),
-            };
-            if !known {
-                tracing::info!(?owner, "removing an orphan");
-                self.purge(owner).await;
+    /// Removes from the engine what the store has recorded as deleted, spare or half made, and nothing else.
+    pub async fn sweep(
+        &self,
+        checkpoint: impl Fn(CheckpointId) -> Knowledge,
+        has_project: impl Fn(ProjectId) -> bool,
+    ) -> Result<()> {
+        let knowledge = |owner| match owner {
+            Owner::Project(id) if has_project(id) => Knowledge::Stored,
+            Owner::Project(_) => Knowledge::Unknown,
+            Owner::Checkpoint(id) => checkpoint(id),
+            Owner::Runtime(id) if self.pool.holds(id) || self.world.helpers.lock().contains(&id) => {
+                Knowledge::Unfinished
             }
+            Owner::Runtime(id) => match self.entries.read().get(&id) {
+                Some(Entry { task: Some(_), .. }) => Knowledge::Stored,
+                Some(Entry { task: None, .. }) => Knowledge::Unfinished,
+                None => Knowledge::Unknown,
+            },
+        };
+        self.world.sweep(knowledge).await
+    }
+
+    /// `wrong_engine` if the runtime is known to live in another engine. An engine that is away cannot say.
+    pub async fn check_engine(&self, runtime: &Runtime) -> Result<()> {
+        match timeout(IDENTITY_WAIT, self.world.check_engine(&runtime.record())).await {
+            Ok(Err(error)) if error.code == Code::WrongEngine => Err(error),
+            _ => Ok(()),
         }
-        Ok(())
+    }
+
+    /// False unless the engine answers, and is the runtime's own.
+    pub async fn is_in_this_engine(&self, runtime: &Runtime) -> bool {
+        matches!(timeout(IDENTITY_WAIT, self.world.check_engine(&runtime.record())).await, Ok(Ok(())))
+    }
+
+    /// Cuts an adopted runtime off from other sandboxes, if it is not yet. That may break its open connections.
+    pub async fn isolate(&self, runtime: &Runtime) -> Result<()> {
+        let record = runtime.record();
+        self.world.check_engine(&record).await?;
+        self.world.engine.isolate(record.plan(&record.layout.image, Purpose::First), &record.container).await
     }
 
     /// Passes the engine's events to the supervisors, for ever.
@@ -225,24 +295,33 @@ impl Manager {
                     runtime.tell(Command::Alarm);
                 }
             }
-            tokio::time::sleep(RESUBSCRIBE).await;
+            self.world.identity.clear();
+            tokio::time::sleep(RESUBSCRIBE_PAUSE).await;
         }
     }
 
-    fn supervise(&self, record: Record) -> (Runtime, Box<Supervisor>) {
-        let (id, (commands, inbox)) = (record.id, mpsc::unbounded_channel());
-        let supervisor = Box::new(Supervisor::new(self.world.clone(), record, inbox));
+    /// `saver` is that of a spare.
+    fn supervise(&self, record: Record, saver: Option<Arc<Saver>>) -> (Runtime, Box<Supervisor>) {
+        let id = record.id;
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let saver = saver.unwrap_or_else(|| Saver::new(self.world.clone(), &record));
+        let supervisor = Box::new(Supervisor::new(saver.clone(), record, inbox));
         let engine_wait = Duration::from_secs_f64(self.world.settings.recovery.engine_wait_seconds);
-        (Runtime { id, commands, view: supervisor.watch(), engine_wait }, supervisor)
+        let deleted = CancellationToken::new();
+        (Runtime { id, commands, view: supervisor.watch(), saver, engine_wait, deleted }, supervisor)
     }
 
-    fn set_going(&self, runtime: &Runtime, mut supervisor: Box<Supervisor>) {
+    fn start_supervisor(&self, runtime: &Runtime, mut supervisor: Box<Supervisor>) {
         // Under the lock, so that whoever sees the runtime as created also finds its task.
         let mut entries = self.entries.write();
         supervisor.show();
+        if runtime.record().keeps_shared_volumes() {
+            self.world.keepers.lock().insert(runtime.id, runtime.clone());
+        }
+        let record_lock = supervisor.record_lock();
         let span = tracing::info_span!(parent: None, "runtime", id = %runtime.id);
         let task = tokio::spawn(async move { supervisor.run().await }.instrument(span));
-        entries.insert(runtime.id, Entry { runtime: runtime.clone(), task: Some(task) });
+        entries.insert(runtime.id, Entry { runtime: runtime.clone(), task: Some(task), record_lock });
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use jiff::{SignedDuration, Timestamp};
-use lifeboat_protocol::message::Usage;
+use lifeboat_protocol::message::{Capacity, Usage};
 
 const KEPT: SignedDuration = SignedDuration::from_mins(5);
 /// Every other heartbeat of a runtime at work.
@@ -46,6 +46,11 @@ impl History {
         self.base = Some((generation, usage));
     }
 
+    /// Zeros until the first heartbeat.
+    pub fn capacity(&self) -> Capacity {
+        self.base.map(|(_, usage)| usage.capacity).unwrap_or_default()
+    }
+
     pub fn after(&self, after: Timestamp, now: Timestamp) -> Vec<Sample> {
         self.samples
             .iter()
@@ -64,7 +69,12 @@ mod tests {
     }
 
     fn usage(second: u64, cpu_seconds: u64) -> Usage {
-        Usage { clock_micros: second * 1_000_000, cpu_micros: cpu_seconds * 1_000_000, memory_bytes: 7 }
+        Usage {
+            clock_micros: second * 1_000_000,
+            cpu_micros: cpu_seconds * 1_000_000,
+            memory_bytes: 7,
+            ..Usage::default()
+        }
     }
 
     #[test]

@@ -7,7 +7,9 @@ use futures::stream::BoxStream;
 use lifeboat_protocol::{CheckpointId, Result, RuntimeId, state::RuntimeSpec};
 use tokio::sync::mpsc;
 
-use super::{Build, Connection, ContainerState, Created, Engine, ImageInfo, Layout, Order, Owner};
+use super::{
+    Build, Connection, ContainerPlan, ContainerState, Created, Engine, ImageInfo, Images, Layout, Owner, Places,
+};
 use crate::Fence;
 
 pub struct Fenced {
@@ -31,8 +33,20 @@ impl Engine for Fenced {
         self.engine.name()
     }
 
+    fn closes_networks(&self) -> bool {
+        self.engine.closes_networks()
+    }
+
+    fn has_dockers_options(&self) -> bool {
+        self.engine.has_dockers_options()
+    }
+
     fn keeps_containers(&self) -> bool {
         self.engine.keeps_containers()
+    }
+
+    fn places(&self, runtime: RuntimeId, layout: &Layout) -> Option<Places> {
+        self.engine.places(runtime, layout)
     }
 
     async fn version(&self) -> Result<String> {
@@ -59,12 +73,36 @@ impl Engine for Fenced {
         self.fence.guard(self.engine.prepare(runtime, image, spec)).await
     }
 
-    async fn vet(&self, order: Order<'_>) -> Result<()> {
-        self.fence.guard(self.engine.vet(order)).await
+    async fn vet(&self, plan: ContainerPlan<'_>) -> Result<()> {
+        self.fence.guard(self.engine.vet(plan)).await
     }
 
-    async fn create(&self, order: Order<'_>) -> Result<Created> {
-        self.fence.guard(self.engine.create(order)).await
+    async fn create(&self, plan: ContainerPlan<'_>) -> Result<Created> {
+        self.fence.guard(self.engine.create(plan)).await
+    }
+
+    async fn has_kept_paths(&self, runtime: RuntimeId, layout: &Layout) -> Result<bool> {
+        self.fence.guard(self.engine.has_kept_paths(runtime, layout)).await
+    }
+
+    async fn is_stranded(&self, runtime: RuntimeId, container: &str) -> Result<bool> {
+        self.fence.guard(self.engine.is_stranded(runtime, container)).await
+    }
+
+    async fn pin_image(&self, name: &str, platform: Option<&str>) -> Result<String> {
+        self.fence.guard(self.engine.pin_image(name, platform)).await
+    }
+
+    async fn bare_image(&self, runtime: RuntimeId, configured: Option<&str>) -> Result<Option<String>> {
+        self.fence.guard(self.engine.bare_image(runtime, configured)).await
+    }
+
+    async fn keep_only(&self, runtime: RuntimeId, container: &str) -> Result<()> {
+        self.fence.guard(self.engine.keep_only(runtime, container)).await
+    }
+
+    async fn current(&self, runtime: RuntimeId) -> Result<Option<String>> {
+        self.fence.guard(self.engine.current(runtime)).await
     }
 
     async fn start(&self, container: &str) -> Result<()> {
@@ -91,20 +129,6 @@ impl Engine for Fenced {
         self.fence.guard(self.engine.commit(runtime, container)).await
     }
 
-    async fn discard(&self, image: &str) -> Result<()> {
-        self.fence.guard(self.engine.discard(image)).await
-    }
-
-    async fn checkpoint(
-        &self,
-        id: CheckpointId,
-        runtime: RuntimeId,
-        container: &str,
-        layout: &Layout,
-    ) -> Result<Layout> {
-        self.fence.guard(self.engine.checkpoint(id, runtime, container, layout)).await
-    }
-
     async fn fork(&self, runtime: RuntimeId, id: CheckpointId, saved: &Layout, spec: &RuntimeSpec) -> Result<Layout> {
         self.fence.guard(self.engine.fork(runtime, id, saved, spec)).await
     }
@@ -117,23 +141,67 @@ impl Engine for Fenced {
         self.fence.guard(self.engine.owners()).await
     }
 
+    async fn identity(&self) -> Result<String> {
+        self.engine.identity().await
+    }
+
+    async fn holds(&self, runtime: RuntimeId, container: &str) -> Result<bool> {
+        self.fence.guard(self.engine.holds(runtime, container)).await
+    }
+
+    async fn default_image(&self, configured: Option<&str>) -> Result<String> {
+        self.fence.guard(self.engine.default_image(configured)).await
+    }
+
+    async fn isolate(&self, plan: ContainerPlan<'_>, container: &str) -> Result<()> {
+        self.fence.guard(self.engine.isolate(plan, container)).await
+    }
+
+    async fn mark_unused(&self, owner: Owner) -> Result<()> {
+        self.fence.guard(self.engine.mark_unused(owner)).await
+    }
+
+    async fn mark_used(&self, owner: Owner) -> Result<()> {
+        self.fence.guard(self.engine.mark_used(owner)).await
+    }
+
+    async fn unused(&self) -> Result<Vec<Owner>> {
+        self.fence.guard(self.engine.unused()).await
+    }
+
     async fn shutdown(&self) {
         self.fence.guard(self.engine.shutdown()).await
     }
 
+    fn images(&self) -> Result<&dyn Images> {
+        self.engine.images()?;
+        Ok(self)
+    }
+}
+
+#[async_trait]
+impl Images for Fenced {
     async fn has_image(&self, name: &str) -> Result<Option<ImageInfo>> {
-        self.fence.guard(self.engine.has_image(name)).await
+        self.fence.guard(self.engine.images()?.has_image(name)).await
     }
 
     async fn pull(&self, name: &str) -> Result<()> {
-        self.fence.guard(self.engine.pull(name)).await
+        self.fence.guard(self.engine.images()?.pull(name)).await
     }
 
     fn pull_progress(&self, name: &str) -> Option<(u64, u64)> {
-        self.engine.pull_progress(name)
+        self.engine.images().ok()?.pull_progress(name)
     }
 
     async fn build(&self, build: Build<'_>, progress: mpsc::Sender<String>) -> Result<String> {
-        self.fence.guard(self.engine.build(build, progress)).await
+        self.fence.guard(self.engine.images()?.build(build, progress)).await
+    }
+
+    async fn vet_dockerfile(&self, text: &str) -> Result<()> {
+        self.fence.guard(self.engine.images()?.vet_dockerfile(text)).await
+    }
+
+    async fn remove_built(&self, name: &str) -> Result<()> {
+        self.fence.guard(self.engine.images()?.remove_built(name)).await
     }
 }

@@ -1,40 +1,31 @@
 //! The guest program that engines put into sandboxes.
 
-use std::{fs, io, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, path::Path, sync::OnceLock};
 
 use bytes::Bytes;
 use lifeboat_protocol::{Code, Result};
 
 use super::short_hash;
 
-static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
-
-/// Saves the embedded guest as a program that any user can run.
-pub fn write_guest(path: &Path) -> io::Result<()> {
-    fs::write(path, EMBEDDED)?;
-    fs::set_permissions(path, fs::Permissions::from_mode(0o755))
-}
-
+#[derive(Clone)]
 pub struct Guest {
     pub bytes: Bytes,
-    hash: std::sync::OnceLock<String>,
+    hash: OnceLock<String>,
 }
 
 impl Guest {
-    pub fn load(prebuilt: Option<&Path>) -> Result<Self> {
-        let bytes = match prebuilt {
-            None => Bytes::from_static(EMBEDDED),
-            Some(path) => {
-                let refuse =
-                    |why: String| Code::InvalidRequest.because(format!("guest binary {}: {why}", path.display()));
-                let bytes = fs::read(path).map_err(|fault| refuse(fault.to_string()))?;
-                if !bytes.starts_with(b"\x7fELF") {
-                    return Err(refuse("not a Linux program".into()));
-                }
-                bytes.into()
-            }
-        };
-        Ok(Self { bytes, hash: Default::default() })
+    pub fn embedded(program: &'static [u8]) -> Self {
+        Self { bytes: Bytes::from_static(program), hash: OnceLock::new() }
+    }
+
+    /// `path` must be a static Linux program.
+    pub fn read(path: &Path) -> Result<Self> {
+        let refuse = |why: String| Code::InvalidRequest.because(format!("guest binary {}: {why}", path.display()));
+        let bytes = fs::read(path).map_err(|fault| refuse(fault.to_string()))?;
+        if !bytes.starts_with(b"\x7fELF") {
+            return Err(refuse("not a Linux program".into()));
+        }
+        Ok(Self { bytes: bytes.into(), hash: OnceLock::new() })
     }
 
     /// Worked out at first use, so that it does not delay the server's start.

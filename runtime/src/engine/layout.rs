@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use lifeboat_protocol::{Code, Result, state::RuntimeSpec};
+use lifeboat_protocol::{Code, Result, container::HealthCheck, state::RuntimeSpec};
 
-use super::Layout;
+use super::{Layout, entrypoint};
 
 const WORKSPACE: &str = "/workspace";
 const OURS: &str = "/.lifeboat";
@@ -17,18 +17,33 @@ pub struct ImageSettings {
     pub user: String,
     pub working_dir: String,
     pub volumes: Vec<String>,
+    /// `None` if the engine cannot read it.
+    #[serde(skip)]
+    pub entrypoint: Option<Vec<String>>,
+    #[serde(skip)]
+    pub command: Vec<String>,
+    #[serde(skip)]
+    pub health_check: HealthCheck,
 }
 
 impl Layout {
     /// `new_paths` are the candidates: only the engine can see which of them the image has.
-    pub(super) fn plan(image: String, settings: ImageSettings, spec: &RuntimeSpec) -> Result<Self> {
+    pub fn plan(image: String, settings: ImageSettings, spec: &RuntimeSpec) -> Result<Self> {
         let declared: Vec<_> =
             settings.volumes.iter().chain([&settings.working_dir]).filter(|path| !path.is_empty()).collect();
         let image_dir = Some(settings.working_dir.as_str()).filter(|dir| !dir.is_empty());
-        let working_dir = normal(spec.working_dir.as_deref().or(image_dir).unwrap_or(WORKSPACE));
+        let usual_dir = if spec.keeps_working_dir() { WORKSPACE } else { "/" };
+        let working_dir = normal_path(spec.working_dir.as_deref().or(image_dir).unwrap_or(usual_dir));
         let mut kept = asked_for(spec, &working_dir)?;
-        kept.insert(WORKSPACE.into());
-        kept.extend(settings.volumes.iter().map(|path| normal(path)).filter(|path| can_be_kept(path)));
+        if spec.keeps_working_dir() || !(spec.as_docker || Path::new(&working_dir).starts_with(WORKSPACE)) {
+            kept.insert(WORKSPACE.into());
+        }
+        kept.extend(settings.volumes.iter().map(|path| normal_path(path)).filter(|path| can_be_kept(path)));
+        let options = &spec.container;
+        for mounted in options.tmpfs.keys().chain(options.host_mounts.iter().map(|mount| &mount.path)) {
+            kept.remove(&normal_path(mounted));
+        }
+        let program = Self::of_program(&settings, spec);
         Ok(Self {
             image,
             user: spec
@@ -37,14 +52,38 @@ impl Layout {
                 .or(Some(settings.user).filter(|user| !user.is_empty()))
                 .filter(|user| user != "root"),
             working_dir,
-            new_paths: kept.iter().filter(|path| !declared.iter().any(|had| normal(had) == **path)).cloned().collect(),
+            new_paths: kept
+                .iter()
+                .filter(|path| !spec.as_docker && !declared.iter().any(|had| normal_path(had) == **path))
+                .cloned()
+                .collect(),
             kept_paths: kept.into_iter().collect(),
+            ..program
         })
     }
 
-    /// The layout of a fork of this checkpoint.
-    pub(super) fn forked(&self, image: String, spec: &RuntimeSpec) -> Result<Self> {
-        let working_dir = normal(spec.working_dir.as_deref().unwrap_or(&self.working_dir));
+    /// Only what the container runs by itself.
+    pub fn of_program(settings: &ImageSettings, spec: &RuntimeSpec) -> Self {
+        if !spec.as_docker {
+            return Self::default();
+        }
+        let options = &spec.container;
+        let health_check = options.health_check.clone().unwrap_or_default().over(settings.health_check.clone());
+        Self {
+            entrypoint: entrypoint::resolve(
+                options,
+                settings.entrypoint.as_deref().unwrap_or_default(),
+                &settings.command,
+            ),
+            health_check: health_check.argv().map(|_| health_check),
+            is_entrypoint_unknown: settings.entrypoint.is_none() && options.entrypoint.is_none(),
+            ..Self::default()
+        }
+    }
+
+    /// The layout of a fork of a checkpoint of release 0.1.0.
+    pub fn forked(&self, image: String, spec: &RuntimeSpec) -> Result<Self> {
+        let working_dir = normal_path(spec.working_dir.as_deref().unwrap_or(&self.working_dir));
         let mut new_paths = asked_for(spec, &working_dir)?;
         // An empty volume inside a saved path would hide the saved files.
         new_paths.retain(|path| !self.kept_paths.iter().any(|saved| Path::new(path).starts_with(saved)));
@@ -54,6 +93,7 @@ impl Layout {
             working_dir,
             kept_paths: self.kept_paths.iter().chain(&new_paths).cloned().collect(),
             new_paths: new_paths.into_iter().collect(),
+            ..Self::of_program(&ImageSettings::default(), spec)
         })
     }
 }
@@ -62,13 +102,13 @@ fn asked_for(spec: &RuntimeSpec, working_dir: &str) -> Result<BTreeSet<String>> 
     if Path::new(working_dir).starts_with(OURS) {
         return Err(Code::InvalidRequest.because(format!("working_dir: {OURS} belongs to Lifeboat")));
     }
-    let mut paths: BTreeSet<_> = spec.persist.iter().map(|path| normal(path)).collect();
+    let mut paths: BTreeSet<_> = spec.persist.iter().map(|path| normal_path(path)).collect();
     if let Some(path) = paths.iter().find(|path| !can_be_kept(path)) {
         let places = SYSTEM_PATHS.join(", ");
         return Err(Code::InvalidRequest
             .because(format!("persist: `{path}` cannot be kept; name a folder below / and outside {places}")));
     }
-    paths.extend(can_be_kept(working_dir).then(|| working_dir.to_owned()));
+    paths.extend((spec.keeps_working_dir() && can_be_kept(working_dir)).then(|| working_dir.to_owned()));
     Ok(paths)
 }
 
@@ -76,7 +116,8 @@ fn can_be_kept(path: &str) -> bool {
     path != "/" && !SYSTEM_PATHS.iter().any(|system| Path::new(path).starts_with(system))
 }
 
-fn normal(path: &str) -> String {
+/// With no `.`, `..` or doubled `/`. No link is followed.
+pub fn normal_path(path: &str) -> String {
     let mut parts = Vec::new();
     for part in path.split('/') {
         match part {
@@ -97,6 +138,7 @@ mod tests {
             user: "agent".into(),
             working_dir: "/app/".into(),
             volumes: vec!["/data".into(), "/sys/fs/cgroup".into()],
+            ..Default::default()
         };
         let persist = persist.iter().map(|path| path.to_string()).collect();
         let spec = RuntimeSpec { working_dir: working_dir.map(Into::into), persist, ..Default::default() };

@@ -3,10 +3,7 @@
 
 use std::collections::HashMap;
 
-use lifeboat_protocol::{
-    ActionId, Observation,
-    observation::{Live, Stream},
-};
+use lifeboat_protocol::{ActionId, Observation, observation::Live, text};
 use parking_lot::Mutex;
 
 /// For each stream of each action.
@@ -25,22 +22,18 @@ impl Tails {
         self.0.lock().remove(&id);
     }
 
-    pub(super) fn hear(&self, live: &Live) {
-        let Live::Output { action_id, stream, text, skipped_bytes } = live else { return };
+    pub(super) fn record(&self, live: &Live) {
+        let Live::Output { action_id, stream, text: printed, skipped_bytes } = live else { return };
         let mut tails = self.0.lock();
-        let Some(heard) = tails.get_mut(action_id) else { return };
-        let tail = match stream {
-            Stream::Output => &mut heard.output,
-            Stream::Stdout => heard.stdout.get_or_insert_default(),
-            Stream::Stderr => heard.stderr.get_or_insert_default(),
-        };
-        tail.push_str(text);
-        let excess = tail.ceil_char_boundary(tail.len().saturating_sub(TAIL_BYTES));
+        let Some(streamed) = tails.get_mut(action_id) else { return };
+        let tail = streamed.text_mut(*stream);
+        tail.push_str(printed);
+        let excess = tail.len() - text::tail(tail, TAIL_BYTES).len();
         tail.drain(..excess);
-        heard.truncated |= excess > 0 || *skipped_bytes > 0;
+        streamed.truncated |= excess > 0 || *skipped_bytes > 0;
     }
 
-    /// Gives an outcome that the guest had no part in what was heard of its action.
+    /// Gives an outcome that the guest had no part in what was streamed of its action.
     pub fn fill(&self, observation: &mut Observation) {
         if let Some(Observation { output, stdout, stderr, truncated, .. }) =
             self.0.lock().remove(&observation.action_id)

@@ -3,6 +3,7 @@
 //! A plan only sets when the caller hears back: no period's end stops a command. So a wrong guess costs a `poll`,
 //! and whatever cannot be read gets the default budget.
 
+mod hazards;
 mod profiles;
 mod program;
 mod script;
@@ -19,11 +20,14 @@ use lifeboat_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::script::count_statements;
+pub use self::{
+    hazards::{Hazard, hazards},
+    script::count_statements,
+};
 use self::{
     profiles::Kind,
-    program::Program,
-    script::{Script, Word},
+    program::{Program, Word},
+    script::Script,
 };
 
 /// Far more periods than anybody waits through; the plan lists each one.
@@ -95,23 +99,20 @@ impl Timeouts {
     pub fn validate(&self) -> Result<(), String> {
         let require = |holds: bool, key: &str, rule: &str| holds.then_some(()).ok_or(format!("timeouts.{key}: {rule}"));
         let seconds = |key: &str, value: f64| {
-            let rule = format!("must be above 0 and at most {TIMEOUT_SECONDS} seconds, not {value}");
+            let rule = format!("must be above 0 and at most {TIMEOUT_SECONDS} seconds");
             require(value > 0.0 && value <= TIMEOUT_SECONDS, key, &rule)
         };
         let periods = |key: &str, value: u32| {
-            require((1..=MAX_PERIODS).contains(&value), key, &format!("must be from 1 to {MAX_PERIODS}, not {value}"))
+            require((1..=MAX_PERIODS).contains(&value), key, &format!("must be from 1 to {MAX_PERIODS}"))
         };
         seconds("initial_seconds", self.initial_seconds)?;
         seconds("max_seconds", self.max_seconds)?;
         seconds("package_min_seconds", self.package_min_seconds)?;
-        let rule = format!("is {}, more than timeouts.max_seconds ({})", self.initial_seconds, self.max_seconds);
-        require(self.initial_seconds <= self.max_seconds, "initial_seconds", &rule)?;
-        let rule = format!("must be a number from 1 up, not {}", self.multiplier);
-        require(self.multiplier >= 1.0 && self.multiplier.is_finite(), "multiplier", &rule)?;
+        require(self.initial_seconds <= self.max_seconds, "initial_seconds", "is more than timeouts.max_seconds")?;
+        require(self.multiplier >= 1.0 && self.multiplier.is_finite(), "multiplier", "must be a number from 1 up")?;
         periods("max_attempts", self.max_attempts)?;
         let progress = self.progress_seconds;
-        let rule =
-            format!("must be 0 (no reports) or from {MIN_PROGRESS_SECONDS} to {TIMEOUT_SECONDS}, not {progress}");
+        let rule = format!("must be 0 (no reports) or from {MIN_PROGRESS_SECONDS} to {TIMEOUT_SECONDS}");
         let holds = progress == 0.0 || (MIN_PROGRESS_SECONDS..=TIMEOUT_SECONDS).contains(&progress);
         require(holds, "progress_seconds", &rule)?;
         require(self.profiles.len() <= MAP_ENTRIES, "profiles", &format!("has more than {MAP_ENTRIES} entries"))?;
@@ -124,16 +125,9 @@ impl Timeouts {
     }
 
     pub fn plan(&self, action: &Action) -> Plan {
-        let script = match action {
-            Action::Run(run) => Script::parse(&run.command),
-            Action::JobStart(job) => Script::parse(&job.command),
-            Action::Exec(exec) => Script::of_argv(&exec.argv),
-            Action::Python(cell) => Script::of_cell(&cell.code),
-            _ => Script::default(),
-        };
-        let installs = script.programs().any(|program| profiles::kind(program) == Some(Kind::Install));
-        let mut plan = Plan { progress_seconds: self.progress_seconds, installs, ..Plan::default() };
+        let mut plan = Plan { progress_seconds: self.progress_seconds, ..Plan::default() };
         if let Action::Run(run) = action {
+            let script = Script::parse(&run.command);
             self.plan_periods(run, &script, &mut plan);
             plan_answers(run, &script, &mut plan);
         }
@@ -142,7 +136,8 @@ impl Timeouts {
 
     /// The parts of a list run in turn, so their budgets add up; those of a pipeline run together.
     fn plan_periods(&self, run: &Run, script: &Script, plan: &mut Plan) {
-        let (mut first, mut periods) = (0.0, 0);
+        let mut first = 0.0;
+        let mut periods = 0;
         for pipeline in &script.pipelines {
             let mut longest: f64 = 0.0;
             for budget in pipeline.iter().filter_map(|program| self.budget(program)) {
@@ -154,7 +149,8 @@ impl Timeouts {
             first += longest;
         }
         if periods == 0 {
-            (first, periods) = (self.initial_seconds, self.max_attempts);
+            first = self.initial_seconds;
+            periods = self.max_attempts;
         }
         if run.timeout.is_none() {
             let lengths = iter::successors(Some(first), |length| Some(length * self.multiplier));
@@ -183,7 +179,8 @@ impl Timeouts {
     }
 }
 
-/// Running a command again is safe only if the install is all of it.
+/// Names the installers, whose questions the guest judges. Running a command again is safe only if the install is all
+/// of it.
 fn plan_answers(run: &Run, script: &Script, plan: &mut Plan) {
     let stops_at_prompts = run.timeout.is_none() || run.on_timeout == OnTimeout::Keep;
     if !stops_at_prompts || run.ignore_prompts || !run.expect.is_empty() {
@@ -194,7 +191,8 @@ fn plan_answers(run: &Run, script: &Script, plan: &mut Plan) {
         if script.lone {
             let at = run.command.char_indices().nth(*end).map_or(run.command.len(), |(at, _)| at);
             plan.rerun = Some(format!("{} {flag}{}", &run.command[..at], &run.command[at..]));
-        } else if !plan.confirm.iter().any(|name| name == program.name()) {
+        }
+        if !plan.confirm.iter().any(|name| name == program.name()) {
             plan.confirm.push(program.name().to_owned());
         }
     }

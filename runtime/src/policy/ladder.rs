@@ -102,7 +102,7 @@ impl Ladder {
             None | Some(Method::Reconnect) => Method::Fallback,
             Some(Method::Fallback) => Method::Restart,
             Some(Method::Restart) => Method::Migrate,
-            Some(Method::Migrate | Method::Reset) => Method::Reset,
+            Some(Method::Migrate | Method::Reset | Method::Rewind) => Method::Reset,
         };
         let method = cheapest.max(untried);
         self.attempts += 1;
@@ -159,7 +159,8 @@ mod tests {
 
     #[test]
     fn waits_start_at_nothing_and_stop_growing_at_the_maximum() {
-        let (mut ladder, rules) = (Ladder::default(), Rules { max_attempts: 100, ..Rules::default() });
+        let mut ladder = Ladder::default();
+        let rules = Rules { max_attempts: 100, ..Rules::default() };
         let waits: Vec<_> = std::iter::from_fn(|| ladder.climb(Finding::Gone, &rules)).map(|step| step.wait).collect();
         assert!(waits.is_sorted());
         assert_eq!((waits[0], waits[99]), (Duration::ZERO, Duration::from_secs(10)));

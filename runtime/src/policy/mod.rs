@@ -1,8 +1,9 @@
 //! Decisions, as pure functions.
 
+pub mod account;
 pub mod commands;
+mod folders;
 pub mod ladder;
 pub mod notices;
 pub mod pending;
-#[cfg(test)]
-mod simulation;
+pub mod unsaved;

@@ -4,65 +4,76 @@
 //!                 |           ^           |
 //!              Stopped -------+-----------+     (an action wakes either)
 //!
-//! Only this task changes the record. No step of recovery deletes a kept path.
+//! Only this task changes the record. No step of recovery deletes a kept path, or removes a container before its
+//! successor works.
 
-mod connect;
+mod answers;
+mod bare;
+mod conclude;
+mod files;
+mod inbox;
+mod large_actions;
 mod recover;
+mod replace;
 mod requests;
 mod serve;
 mod steps;
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
+    panic::AssertUnwindSafe,
     sync::Arc,
+    time::Duration,
 };
 
+use futures::FutureExt;
 use jiff::Timestamp;
+use lifeboat_history::{PinnedStep, wire::Facts};
 use lifeboat_protocol::{
-    ActionId, CheckpointId, Code, Error, Observation, Result, Scope, Status,
-    message::{Attendance, Drawn, FromGuest, Screen, Start, ToGuest, Typing, Vitals},
+    ActionId, Code, Error, Observation, Result, Scope,
+    api::Rewound,
+    message::{Attendance, Drawn, Screen, ToGuest, Typing},
     observation::Cause,
     state::{Migration, RuntimeStatus, Switch},
 };
 use tokio::{
     sync::{mpsc, oneshot, watch},
-    time::Instant,
+    time::{Instant, sleep},
 };
-use tokio_util::sync::DropGuard;
+use tokio_util::{sync::DropGuard, task::AbortOnDropHandle};
+use tracing::Instrument;
 
-use self::recover::Symptom;
+use self::{
+    answers::HeldAnswer,
+    bare::Rescue,
+    inbox::{ServerAction, Waiter},
+    large_actions::LargeActions,
+    recover::{OUTAGE_POLL, Symptom},
+};
 use crate::{
-    Checkpoint, Ledger, Record, Settings, Submission,
-    engine::{Engine, Owner},
+    Record, Submission,
     link::{Link, pipe::Pipes, tails::Tails},
     policy::{
         ladder::{Ladder, Rules},
-        pending::{Pending, Settled},
+        pending::Pending,
     },
+    saver::Saver,
+    submission::Answer,
     usage::History,
+    world::World,
 };
 
-/// What all supervisors share.
-pub struct World {
-    pub engine: Arc<dyn Engine>,
-    pub ledger: Arc<dyn Ledger>,
-    pub settings: Settings,
-}
-
-impl World {
-    pub async fn purge(&self, owner: Owner) {
-        if let Err(error) = self.engine.remove(owner).await {
-            tracing::warn!(%error, ?owner, "left containers or volumes to be collected later");
-        }
-    }
-}
+/// Before a supervisor that has panicked starts again.
+const PANIC_PAUSE: Duration = Duration::from_secs(1);
+/// After this many panics in a row, the actions that wait are ended with an error.
+const PANICS_BORNE: u32 = 3;
 
 /// Taken at any time, even in the middle of a recovery.
 pub enum Command {
-    Submit(Box<Submission>, oneshot::Sender<Observation>),
+    Submit(Box<Submission>, oneshot::Sender<Answer>),
     /// Dropping the guard cancels it.
-    BeginErrand(Box<Submission>, DropGuard, oneshot::Sender<Observation>),
-    EndErrand(Box<Observation>),
+    BeginServerAction(Box<Submission>, DropGuard, oneshot::Sender<Answer>),
+    EndServerAction(Box<Observation>),
     Acknowledge(ActionId),
     Cancel(ActionId),
     CloseScope(Scope),
@@ -73,15 +84,22 @@ pub enum Command {
     Attend(ActionId, Attendance, oneshot::Sender<Option<Drawn>>),
     /// The engine saw something happen to the container.
     Alarm,
+    /// Gives up the engine that the runtime lives in, for the one that this server uses.
+    BringOver(oneshot::Sender<Result<()>>),
     Request(Request),
 }
 
 /// Served one at a time, while the guest works.
 pub enum Request {
     Pipes(oneshot::Sender<Result<Arc<Pipes>>>),
-    Stop(oneshot::Sender<Result<()>>),
+    /// Like `Pipes`, only to read files.
+    Download(oneshot::Sender<Result<Arc<Pipes>>>),
+    StartEntrypoint(oneshot::Sender<Result<()>>),
+    /// Its answer says whether it cut actions off.
+    Stop(oneshot::Sender<Result<bool>>),
     Migrate(Migration, oneshot::Sender<Result<()>>),
-    Checkpoint(CheckpointId, oneshot::Sender<Result<Checkpoint>>),
+    Save(oneshot::Sender<Result<Arc<PinnedStep>>>),
+    Rewind(Arc<PinnedStep>, Option<uuid::Uuid>, oneshot::Sender<Result<Rewound>>),
 }
 
 pub struct View {
@@ -91,20 +109,16 @@ pub struct View {
     /// The latest fault, and when it was understood.
     pub fault: Option<(Instant, Cause)>,
     pub usage: History,
+    pub last_used: Timestamp,
+    /// How many notices the stored record has.
+    pub stored_notices: u64,
 }
 
-struct Waiter {
-    reply: oneshot::Sender<Observation>,
-    scope: Scope,
-    joined: Timestamp,
-    unseen: bool,
-    notices_before: u64,
-}
-
-/// An action that the server carries out itself.
-struct Errand {
-    waiter: Waiter,
-    wanted: Option<DropGuard>,
+/// A started container that no caller has yet.
+pub struct Spare {
+    pub record: Record,
+    pub link: Link,
+    pub saver: Arc<Saver>,
 }
 
 pub struct Supervisor {
@@ -113,11 +127,38 @@ pub struct Supervisor {
     record: Record,
     /// The record has changes that the ledger lacks.
     unsaved: bool,
+    claims_unsaved: bool,
+    /// The store has been compared with a journal, and is not behind it or has been reported to be.
+    store_checked: bool,
+    /// The engine may have containers of this runtime besides the record's.
+    may_have_others: bool,
+    may_be_marked_unused: bool,
+    /// The store was found to be behind in this recovery, so the history may be too.
+    is_store_behind: bool,
+    saver: Arc<Saver>,
+    held_answers: VecDeque<HeldAnswer>,
+    /// Processes are frozen, or are about to be.
+    is_dispatch_held: bool,
+    /// A restore has begun, and has not ended.
+    is_restoring: bool,
+    /// It has a limit of memory, or has run out.
+    is_short_of_memory: bool,
+    /// A fork's step, until it is stored as its first.
+    first_copy: Option<(Arc<Facts>, Arc<PinnedStep>)>,
+    /// Who waits for the runtime to be brought over from another engine.
+    bringing_over: Vec<oneshot::Sender<Result<()>>>,
+    rescue: Option<Rescue>,
+    /// Since the guest last worked.
+    panics: u32,
+    pongs: u64,
+    /// Held for each save, and by whoever deletes the runtime.
+    record_lock: Arc<tokio::sync::Mutex<()>>,
     view: watch::Sender<View>,
     commands: mpsc::UnboundedReceiver<Command>,
     requests: VecDeque<Request>,
     pending: Pending<Waiter>,
-    errands: HashMap<ActionId, Errand>,
+    large_actions: LargeActions,
+    server_actions: BTreeMap<ActionId, ServerAction>,
     /// Who waits for each watched command's screen.
     looks: HashMap<ActionId, oneshot::Sender<Option<Screen>>>,
     /// Who waits for what one has drawn, by the question's nonce.
@@ -140,7 +181,8 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(world: Arc<World>, record: Record, commands: mpsc::UnboundedReceiver<Command>) -> Self {
+    pub fn new(saver: Arc<Saver>, record: Record, commands: mpsc::UnboundedReceiver<Command>) -> Self {
+        let world = saver.world.clone();
         let defaults = world.settings.recovery;
         let rules = Rules {
             enabled: record.spec.recovery.map_or(defaults.enabled, |switch| switch == Switch::On),
@@ -153,15 +195,34 @@ impl Supervisor {
                 outage: None,
                 fault: None,
                 usage: History::default(),
+                last_used: record.last_used.unwrap_or_else(Timestamp::now),
+                stored_notices: record.notices.count(),
             }),
             pending: Pending::new(&rules),
+            large_actions: LargeActions::default(),
             world,
             rules,
             record,
             unsaved: false,
+            claims_unsaved: false,
+            store_checked: false,
+            may_have_others: true,
+            may_be_marked_unused: true,
+            is_store_behind: false,
+            saver,
+            held_answers: VecDeque::new(),
+            is_dispatch_held: false,
+            is_restoring: false,
+            is_short_of_memory: false,
+            first_copy: None,
+            bringing_over: Vec::new(),
+            rescue: None,
+            panics: 0,
+            pongs: 0,
+            record_lock: Arc::default(),
             commands,
             requests: VecDeque::new(),
-            errands: HashMap::new(),
+            server_actions: BTreeMap::new(),
             looks: HashMap::new(),
             attendants: HashMap::new(),
             ladder: Ladder::default(),
@@ -180,8 +241,35 @@ impl Supervisor {
         self.view.subscribe()
     }
 
-    /// Ends only by being dropped.
+    pub fn record_lock(&self) -> Arc<tokio::sync::Mutex<()>> {
+        self.record_lock.clone()
+    }
+
+    /// Ends only by being dropped. After a panic it keeps the actions that it has accepted, and takes the container
+    /// over as a new server would.
     pub async fn run(&mut self) {
+        let _saving = AbortOnDropHandle::new(tokio::spawn(self.saver.clone().run().in_current_span()));
+        while AssertUnwindSafe(self.supervise()).catch_unwind().await.is_err() {
+            tracing::error!("the runtime's supervisor panicked, and starts again");
+            self.panics += 1;
+            self.ladder = Ladder::default();
+            self.may_have_others = true;
+            self.fallback_for = None;
+            self.lose_link(Symptom::Adopted);
+            self.show_outage(None);
+            sleep(PANIC_PAUSE).await;
+        }
+    }
+
+    async fn supervise(&mut self) {
+        if self.panics >= PANICS_BORNE {
+            self.panics = 0;
+            self.record.status = RuntimeStatus::Failed;
+            self.publish();
+            // What is about to be recorded as interrupted must not go on.
+            _ = AssertUnwindSafe(self.world.engine.kill(&self.record.container)).catch_unwind().await;
+            self.fail_all(&Code::Internal.because("the runtime's supervisor keeps failing; see the server's log"));
+        }
         loop {
             let symptom = match self.record.status {
                 RuntimeStatus::Stopped | RuntimeStatus::Failed => Some(self.rest().await),
@@ -197,231 +285,20 @@ impl Supervisor {
     /// Waits, with no container running, until somebody needs one.
     async fn rest(&mut self) -> Symptom {
         loop {
+            if self.unsaved {
+                self.save().await;
+            }
+            self.serve_downloads();
             if let Some(Request::Stop(reply)) = self.requests.pop_front_if(|first| matches!(first, Request::Stop(_))) {
-                let _ = reply.send(Ok(()));
-            } else if self.pending.is_empty() && self.requests.is_empty() {
-                self.attend().await;
+                let _ = reply.send(Ok(self.pending.has_sent()));
+            } else if self.pending.is_empty() && self.requests.is_empty() && self.held_answers.is_empty() {
+                self.attend_at_rest().await;
             } else if let Some(error) = self.untold_failure.take() {
                 self.fail_all(&error);
             } else {
+                self.end_rescue().await;
                 return if self.record.status == RuntimeStatus::Stopped { Symptom::Asleep } else { Symptom::Failed };
             }
-        }
-    }
-
-    /// `sent_in` is the journal's epoch, for an action that an earlier server accepted.
-    pub fn accept(&mut self, submission: Submission, sent_in: Option<String>, reply: oneshot::Sender<Observation>) {
-        let waiter = self.waiter(&submission, reply);
-        let Submission { id, scope, action, working_dir, .. } = submission;
-        let mut plan = self.world.settings.timeouts.plan(&action);
-        plan.working_dir = working_dir;
-        let term = self.world.settings.term;
-        self.pending.accept(Start { id, attempt: 1, term, scope, action, plan }, sent_in, waiter);
-    }
-
-    fn waiter(&self, submission: &Submission, reply: oneshot::Sender<Observation>) -> Waiter {
-        let &Submission { scope, joined, unseen, .. } = submission;
-        Waiter { reply, scope, joined, unseen, notices_before: self.record.notices.count() }
-    }
-
-    fn has_actions(&self) -> bool {
-        !self.pending.is_empty() || !self.errands.is_empty()
-    }
-
-    /// Handles the next command or message. Safe to cancel.
-    async fn attend(&mut self) {
-        let message = async {
-            match &mut self.link {
-                Some(link) => link.receive().await,
-                None => std::future::pending().await,
-            }
-        };
-        tokio::select! {
-            message = message => self.hear(message),
-            Some(command) = self.commands.recv() => self.obey(command),
-        }
-        self.dispatch();
-    }
-
-    /// Goes on attending during a long wait.
-    async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let mut work = std::pin::pin!(work);
-        loop {
-            tokio::select! {
-                done = &mut work => return done,
-                () = self.attend() => {}
-            }
-        }
-    }
-
-    fn obey_backlog(&mut self) {
-        while let Ok(command) = self.commands.try_recv() {
-            self.obey(command);
-        }
-    }
-
-    fn obey(&mut self, command: Command) {
-        match command {
-            Command::Submit(submission, reply) => {
-                self.accept(*submission, None, reply);
-                self.listen_closely();
-            }
-            Command::BeginErrand(submission, wanted, reply) => {
-                let errand = Errand { waiter: self.waiter(&submission, reply), wanted: Some(wanted) };
-                self.errands.insert(submission.id, errand);
-                self.listen_closely();
-            }
-            Command::EndErrand(observation) => {
-                if let Some(errand) = self.errands.remove(&observation.action_id) {
-                    if observation.status == Status::Completed {
-                        self.ladder.count_afresh();
-                    }
-                    self.deliver((errand.waiter, *observation));
-                }
-            }
-            Command::Cancel(id) if let Some(errand) = self.errands.get_mut(&id) => drop(errand.wanted.take()),
-            Command::Acknowledge(id) => {
-                self.pending.acknowledge(id);
-                if self.unsaved {
-                    self.next_heartbeat = Instant::now();
-                }
-                // Without a link there is no need: the next guest offers the outcome again, and is answered then.
-                if let Some(link) = &self.link {
-                    link.send(&ToGuest::Acknowledge(id));
-                }
-            }
-            Command::Cancel(id) => match self.pending.cancel(id) {
-                Some(settled) => self.deliver(settled),
-                // Each new link is told again.
-                None if self.pending.contains(id) => self.link.iter().for_each(|link| link.send(&ToGuest::Cancel(id))),
-                None => {}
-            },
-            Command::CloseScope(scope) => {
-                self.record.notices.forget(scope);
-                self.pass(ToGuest::CloseScope(scope));
-            }
-            Command::Pass(message) => self.pass(*message),
-            Command::Look(run, typing, reply) => match (&self.link, self.record.status) {
-                (Some(link), _) if self.fallback_for.is_none() => {
-                    link.send(&ToGuest::Look(run, typing));
-                    self.looks.insert(run, reply);
-                }
-                (_, RuntimeStatus::Stopped | RuntimeStatus::Failed) => drop(reply.send(None)),
-                _ => {}
-            },
-            Command::Attend(run, attendance, reply) => match (&self.link, self.record.status) {
-                (Some(link), _) if self.fallback_for.is_none() => {
-                    let nonce = uuid::Uuid::now_v7().as_u64_pair().1;
-                    link.send(&ToGuest::Attend { nonce, run, attendance });
-                    self.attendants.retain(|_, waiting| !waiting.is_closed());
-                    self.attendants.insert(nonce, reply);
-                }
-                (_, RuntimeStatus::Stopped | RuntimeStatus::Failed) => drop(reply.send(None)),
-                _ => {}
-            },
-            Command::Alarm => self.next_heartbeat = Instant::now(),
-            Command::Request(request) => {
-                self.requests.push_back(request);
-                self.listen_closely();
-            }
-        }
-    }
-
-    fn hear(&mut self, message: Option<FromGuest>) {
-        match message {
-            None => self.notice(Symptom::LinkBroke),
-            Some(FromGuest::Finished(observation)) => {
-                let (id, succeeded) = (observation.action_id, observation.status != Status::Interrupted);
-                if let Some(settled) = self.pending.finish(*observation) {
-                    if succeeded {
-                        self.ladder.count_afresh();
-                    }
-                    self.deliver(settled);
-                } else if self.pending.may_forget(id) {
-                    self.pass(ToGuest::Acknowledge(id));
-                }
-            }
-            Some(FromGuest::Pong(vitals)) => self.hear_vitals(vitals),
-            Some(FromGuest::Epoch(epoch)) => {
-                self.record.epoch = epoch;
-                self.publish();
-            }
-            Some(FromGuest::Screen(run, screen)) => drop(self.looks.remove(&run).map(|reply| reply.send(screen))),
-            Some(FromGuest::Drawn(nonce, drawn)) => drop(self.attendants.remove(&nonce).map(|reply| reply.send(drawn))),
-            Some(FromGuest::Installed) if self.world.engine.keeps_containers() => {
-                (self.record.checkpoint_due, self.unsaved) = (true, true)
-            }
-            // The link deals with the rest.
-            Some(_) => {}
-        }
-    }
-
-    fn hear_vitals(&mut self, Vitals { busy, fault, usage }: Vitals) {
-        if let Some(usage) = usage {
-            // Nobody waits for a sample, so nobody is woken.
-            self.view.send_if_modified(|view| {
-                view.usage.note(Timestamp::now(), self.record.generation, usage);
-                false
-            });
-        }
-        match fault {
-            Some(fault) => self.notice(Symptom::Broken(fault)),
-            None if busy => self.last_active = Instant::now(),
-            None => {}
-        }
-    }
-
-    fn show_fault(&self, cause: Cause) {
-        self.view.send_modify(|view| view.fault = Some((Instant::now(), cause)));
-    }
-
-    fn notice(&mut self, symptom: Symptom) {
-        self.link = None;
-        self.looks.clear();
-        self.attendants.clear();
-        self.symptom = Some(symptom);
-    }
-
-    fn pass(&mut self, message: ToGuest) {
-        // Only a scope's latest secrets wait, so that they neither pile up nor arrive after newer ones.
-        if let ToGuest::SetSecrets(scope, _) = &message {
-            self.unsent.retain(|waiting| !matches!(waiting, ToGuest::SetSecrets(of, _) if of == scope));
-        }
-        match &self.link {
-            Some(link) => link.send(&message),
-            None => self.unsent.push(message),
-        }
-    }
-
-    fn dispatch(&mut self) {
-        let Some(link) = &self.link else { return };
-        let admitted = |id| self.fallback_for.as_ref().is_none_or(|ids| ids.contains(&id));
-        for start in self.pending.dispatch(&self.record.epoch, admitted) {
-            link.send(&ToGuest::Start(Box::new(start)));
-        }
-    }
-
-    fn deliver(&mut self, (waiter, mut observation): Settled<Waiter>) {
-        let notices = &mut self.record.notices;
-        observation.recoveries = match waiter.unseen {
-            true => notices.during(waiter.notices_before),
-            false => notices.tell(waiter.scope, waiter.joined, waiter.notices_before),
-        };
-        // Saved once the outcome is stored: a dying server repeats a notice rather than lose it.
-        self.unsaved |= !observation.recoveries.is_empty();
-        self.last_active = Instant::now();
-        let _ = waiter.reply.send(observation);
-    }
-
-    /// Nobody is left waiting.
-    fn fail_all(&mut self, error: &Error) {
-        self.obey_backlog();
-        for mut settled in self.pending.abandon(error) {
-            self.tails.fill(&mut settled.1);
-            self.deliver(settled);
-        }
-        for request in self.requests.drain(..) {
-            request.refuse(error.clone());
         }
     }
 
@@ -438,9 +315,22 @@ impl Supervisor {
     /// A failing store does not stop a recovery; the next heartbeat tries again.
     async fn save(&mut self) {
         self.publish();
-        match self.world.ledger.save(&self.record).await {
-            Ok(()) => self.unsaved = false,
-            Err(error) => tracing::error!(%error, "could not save the runtime's record"),
+        let record_lock = self.record_lock.clone();
+        let _saving = record_lock.lock().await;
+        if let Err(error) = self.world.ledger.save(&self.record).await {
+            return tracing::error!(%error, "could not save the runtime's record");
+        }
+        self.unsaved = false;
+        self.claims_unsaved = false;
+        self.view.send_modify(|view| view.stored_notices = self.record.notices.count());
+    }
+
+    /// For a record that must be stored before something is done that cannot be undone.
+    async fn save_before_going_on(&mut self) {
+        self.save().await;
+        while self.unsaved {
+            self.meanwhile(sleep(OUTAGE_POLL)).await;
+            self.save().await;
         }
     }
 }

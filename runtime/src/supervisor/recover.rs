@@ -1,33 +1,35 @@
 //! From a fault to a working guest: look at the container, ask the ladder, take the step, and again until one works.
+//!
+//! A step counts as failed only if the container is to blame. While the engine or the store is, it is taken again.
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use lifeboat_protocol::{
     Code, Error, Result,
-    event::RecoveryAttempt,
-    message::ToGuest,
-    observation::{Cause, Loss, Method},
+    message::Readiness,
+    observation::{Cause, Method},
     state::RuntimeStatus,
 };
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::{
-    Supervisor,
-    connect::{self, Greeted},
-    is_outage,
-    steps::Files,
-};
+use super::{Supervisor, files::Wanted, replace::NewContainer};
 use crate::{
     News,
+    connect::{self, Greeted},
     engine::ContainerState,
     policy::{
+        account::describe,
         ladder::{Finding, Ladder, Rules, Step},
-        notices::{Account, describe},
     },
+    saver::Root,
 };
 
-const ENGINE_POLL: Duration = Duration::from_millis(500);
+/// Between looks at an engine or a store that is away.
+pub const OUTAGE_POLL: Duration = Duration::from_millis(500);
+/// Each try at an engine that starts nothing makes a container, so the waits between them double up to this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// Between looks at whether the runtime's own daemon has come back in the place of another.
+const WRONG_ENGINE_POLL: Duration = Duration::from_secs(3);
 
 /// Why the supervisor has no working guest.
 #[derive(Debug, Clone, PartialEq)]
@@ -45,32 +47,75 @@ pub enum Symptom {
     Failed,
 }
 
+pub enum StepError {
+    /// The guest answered, and says that it cannot work.
+    Broken(Error),
+    Other(Error),
+}
+
+impl From<Error> for StepError {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+/// Whose fault it is that a step failed.
+enum Blame {
+    Engine(Error),
+    Store,
+    /// The engine works now, but may not have a moment ago.
+    Unclear,
+    Container,
+}
+
 /// What one recovery has learnt so far.
-struct Episode {
-    symptom: Symptom,
-    cause: Option<Cause>,
-    engine_was_away: bool,
+pub struct Episode {
+    pub symptom: Symptom,
+    pub cause: Option<Cause>,
+    pub engine_was_away: bool,
     /// The guest was tried, and did not answer.
     hung: bool,
+    /// The step under way has failed once already, and the engine has been seen to work since.
+    pub engine_proven: bool,
+    /// How many guests have said that they cannot work.
+    broken: u32,
+    is_brought_over: bool,
     last_error: Option<Error>,
+    announced: Option<Step>,
+    /// Before the next try at an engine that starts nothing.
+    pause: Duration,
 }
 
 impl Episode {
+    fn new(symptom: Symptom) -> Self {
+        Self {
+            broken: matches!(symptom, Symptom::Broken(_)).into(),
+            symptom,
+            cause: None,
+            engine_was_away: false,
+            hung: false,
+            engine_proven: false,
+            is_brought_over: false,
+            last_error: None,
+            announced: None,
+            pause: OUTAGE_POLL,
+        }
+    }
+
     /// The first look at a dead container settles the cause: later ones show only what recovery itself did.
-    fn blame(&mut self, state: ContainerState) -> Cause {
+    fn cause_of(&self, state: ContainerState) -> Cause {
         let seen = match state {
+            _ if self.is_brought_over => Cause::Requested,
             ContainerState::Gone => Cause::Removed,
             _ if self.symptom == Symptom::Asleep => Cause::Requested,
-            ContainerState::Ended(cause) => cause,
-            ContainerState::Stopped { oom: true } => Cause::Oom,
+            ContainerState::Ended(cause) | ContainerState::Stopped(cause @ Cause::Oom) => cause,
             _ if self.engine_was_away => Cause::EngineRestart,
-            ContainerState::Stopped { oom: false } => Cause::Killed,
+            ContainerState::Stopped(cause) => cause,
             ContainerState::Running | ContainerState::Paused => Cause::Unresponsive,
         };
-        match self.cause {
-            Some(cause) if state != ContainerState::Gone => cause,
-            _ => seen,
-        }
+        self.cause
+            .filter(|_| !matches!(state, ContainerState::Gone | ContainerState::Ended(Cause::NodeLost)))
+            .unwrap_or(seen)
     }
 }
 
@@ -78,54 +123,76 @@ impl Supervisor {
     /// Ends with a link, or with the status `Failed`.
     pub(super) async fn recover(&mut self, symptom: Symptom) {
         tracing::debug!(?symptom, "recovering");
-        (self.link, self.symptom, self.fallback_for) = (None, None, None);
+        self.take_link();
+        self.symptom = None;
+        self.fallback_for = None;
         // Somebody asked for the container, so it is started even with recovery off.
-        let asked = matches!(symptom, Symptom::Asleep | Symptom::Failed);
+        let asked = matches!(symptom, Symptom::Asleep | Symptom::Failed) || self.record.rewinding.is_some();
         let rules = Rules { enabled: self.rules.enabled || asked, ..self.rules };
         if asked {
             self.ladder = Ladder::default();
         }
         if symptom != Symptom::Adopted {
-            self.record.status = RuntimeStatus::Recovering;
-            self.publish();
+            self.show_recovering();
         }
-        let mut episode = Episode { symptom, cause: None, engine_was_away: false, hung: false, last_error: None };
+        self.climb(Episode::new(symptom), &rules).await;
+        self.show_outage(None);
+    }
+
+    async fn climb(&mut self, mut episode: Episode, rules: &Rules) {
         loop {
-            let state = match self.inspect(&mut episode).await {
-                Ok(state) => state,
-                Err(error) => return self.give_up(Cause::Unresponsive, Some(error)).await,
-            };
-            let cause = episode.blame(state);
-            let (finding, fallback) = self.examine(&episode, state, &rules).await;
+            let state = self.inspect(&mut episode).await;
+            let cause = episode.cause_of(state);
+            self.is_short_of_memory = cause == Cause::Oom || self.record.spec.memory_mb.is_some();
+            let rules = &Rules { enabled: rules.enabled || episode.is_brought_over, ..*rules };
+            let (finding, fallback) = self.examine(&episode, state, rules).await;
             let ladder_before = self.ladder.clone();
-            let Some(mut step) = self.ladder.climb(finding, &rules) else {
+            let Some(mut step) = self.ladder.climb(finding, rules) else {
                 return self.give_up(cause, episode.last_error).await;
             };
             if step.method == Method::Restart {
                 step.method = self.cheapest_start();
             }
-            if !step.wait.is_zero() {
-                self.meanwhile(sleep(step.wait)).await;
-            }
-            if step.method != Method::Reconnect {
-                episode.cause = Some(cause);
-                self.announce(cause, step).await;
-            }
-            match self.take(step.method, state, &episode, fallback).await {
-                Ok((greeted, files)) => match greeted.welcome.fault.clone() {
-                    None => return self.conclude(&episode, cause, step, greeted, files).await,
-                    Some(fault) => {
-                        (episode.symptom, episode.last_error) = (Symptom::Broken(fault.clone()), Some(fault))
-                    }
-                },
-                // Neither is the container's fault, so neither uses up an attempt.
-                Err(error) if is_outage(&error) || error.code == Code::StoreFailed => {
-                    self.ladder = ladder_before;
-                    episode.engine_was_away |= is_outage(&error);
-                    self.meanwhile(sleep(ENGINE_POLL)).await;
+            if episode.announced != Some(step) {
+                if !step.wait.is_zero() {
+                    self.meanwhile(sleep(step.wait)).await;
                 }
-                Err(error) => {
+                if step.method != Method::Reconnect {
+                    episode.cause = Some(cause);
+                    episode.announced = Some(step);
+                    self.announce(cause, step).await;
+                }
+            }
+            let error = match self.take(cause, step.method, state, &mut episode, fallback).await {
+                Ok(greeted) => return self.conclude(&episode, cause, step, greeted).await,
+                Err(StepError::Broken(fault)) => {
+                    episode.symptom = Symptom::Broken(fault.clone());
+                    // A successor that the history's files have broken would get the same files again.
+                    episode.broken += if step.method >= Method::Migrate { 2 } else { 1 };
+                    episode.engine_proven = false;
+                    episode.last_error = Some(fault);
+                    continue;
+                }
+                Err(StepError::Other(error)) => error,
+            };
+            let blame = self.blame(&error, step.method, &episode).await;
+            if step.method >= Method::Restart {
+                episode.engine_proven = matches!(blame, Blame::Unclear);
+            }
+            if !matches!(blame, Blame::Container) {
+                self.ladder = ladder_before;
+            }
+            match blame {
+                Blame::Engine(outage) => {
+                    self.note_outage(&mut episode, outage);
+                    self.meanwhile(sleep(episode.pause)).await;
+                    episode.pause = LONGEST_PAUSE.min(episode.pause * 2);
+                }
+                Blame::Store => self.meanwhile(sleep(OUTAGE_POLL)).await,
+                Blame::Unclear => {}
+                Blame::Container => {
                     tracing::warn!(%error, method = ?step.method, "a step of recovery failed");
+                    self.show_outage(None);
                     // A guest that was paused in the middle of the step has not had its chance.
                     let now = connect::inspect(&self.world, &self.record).await;
                     episode.hung = now != Ok(ContainerState::Paused) || state == ContainerState::Paused;
@@ -135,40 +202,94 @@ impl Supervisor {
         }
     }
 
-    fn cheapest_start(&self) -> Method {
+    async fn blame(&mut self, error: &Error, method: Method, episode: &Episode) -> Blame {
+        match error.code {
+            Code::EngineUnavailable => Blame::Engine(error.clone()),
+            Code::StoreFailed => Blame::Store,
+            Code::NotFound | Code::ImageUnavailable => Blame::Container,
+            _ if method < Method::Restart || *error == connect::no_answer() => Blame::Container,
+            _ => match self.check_engine_starts().await {
+                Err(outage) => Blame::Engine(outage),
+                Ok(()) if episode.engine_proven => Blame::Container,
+                Ok(()) => Blame::Unclear,
+            },
+        }
+    }
+
+    pub(super) fn cheapest_start(&self) -> Method {
         if self.world.engine.keeps_containers() { Method::Restart } else { Method::Migrate }
     }
 
-    /// Waits for as long as the engine is away.
-    async fn inspect(&mut self, episode: &mut Episode) -> Result<ContainerState> {
+    /// Waits for as long as the runtime's engine is away, another is in its place, or it will not say what has become
+    /// of the container.
+    async fn inspect(&mut self, episode: &mut Episode) -> ContainerState {
+        let mut waited = false;
         loop {
-            let state = connect::inspect(&self.world, &self.record).await;
-            let outage = state.as_ref().err().filter(|error| is_outage(error)).cloned();
-            let away = outage.is_some();
-            self.view.send_if_modified(|view| std::mem::replace(&mut view.outage, outage).is_some() != away);
-            if !away {
-                return state;
+            let outage = match self.find_container().await {
+                Ok(state) => {
+                    if waited {
+                        self.show_outage(None);
+                    }
+                    self.bringing_over.drain(..).for_each(|reply| _ = reply.send(Ok(())));
+                    return state;
+                }
+                Err(error) if error.code == Code::WrongEngine => error,
+                Err(error) => Code::EngineUnavailable.because(error),
+            };
+            waited = true;
+            let is_elsewhere = outage.code == Code::WrongEngine;
+            self.note_outage(episode, outage);
+            let pause = if is_elsewhere { WRONG_ENGINE_POLL } else { OUTAGE_POLL };
+            let asked = async {
+                while self.bringing_over.is_empty() || !is_elsewhere {
+                    self.attend().await;
+                }
+            };
+            if timeout(pause, asked).await.is_ok() {
+                match self.bring_over().await {
+                    Ok(()) => episode.is_brought_over = true,
+                    Err(error) => self.bringing_over.drain(..).for_each(|reply| _ = reply.send(Err(error.clone()))),
+                }
             }
-            if !episode.engine_was_away {
-                tracing::warn!("waiting for the container engine");
-                self.record.status = RuntimeStatus::Recovering;
-                self.publish();
-            }
-            // Whatever silence there was may have been the engine's.
-            (episode.engine_was_away, episode.hung) = (true, false);
-            self.meanwhile(sleep(ENGINE_POLL)).await;
         }
+    }
+
+    fn note_outage(&mut self, episode: &mut Episode, error: Error) {
+        if !episode.engine_was_away {
+            tracing::warn!(%error, "waiting for the container engine");
+            self.show_recovering();
+        }
+        episode.engine_was_away = true;
+        episode.engine_proven = false;
+        // Whatever silence there was may have been the engine's.
+        episode.hung = false;
+        self.show_outage(Some(error));
+    }
+
+    pub(super) fn show_outage(&self, outage: Option<Error>) {
+        let code = outage.as_ref().map(|error| error.code);
+        self.view.send_if_modified(|view| std::mem::replace(&mut view.outage, outage).map(|old| old.code) != code);
+    }
+
+    pub(super) fn show_recovering(&mut self) {
+        self.record.status = RuntimeStatus::Recovering;
+        self.publish();
     }
 
     /// For a hung guest this starts the fallback one, as only its journal can tell whether an action is unstarted.
     async fn examine(&mut self, episode: &Episode, state: ContainerState, rules: &Rules) -> (Finding, Option<Greeted>) {
-        self.obey_backlog();
+        self.handle_backlog();
+        // A fallback's notice says that nothing was lost, which is known only of a guest that this server last heard.
+        let is_known_guest = episode.symptom == Symptom::Silent
+            && self.record.rewinding.is_none()
+            && !episode.engine_was_away
+            && episode.cause.is_none();
         let finding = match state {
             _ if matches!(episode.symptom, Symptom::Broken(_)) => Finding::Broken,
             ContainerState::Gone | ContainerState::Ended(_) => Finding::Gone,
-            ContainerState::Stopped { .. } => Finding::Stopped,
+            ContainerState::Stopped(_) => Finding::Stopped,
             ContainerState::Running | ContainerState::Paused if !episode.hung => Finding::Unlinked,
-            ContainerState::Running if rules.enabled && !self.pending.is_empty() => {
+            ContainerState::Running if rules.enabled && is_known_guest && !self.pending.is_empty() => {
                 let fallback = connect::fallback(&self.world, &self.record).await.ok();
                 let useful = fallback.filter(|guest| !self.pending.unstarted(&guest.welcome).is_empty());
                 return (Finding::Hung { unstarted: useful.is_some() }, useful);
@@ -180,131 +301,35 @@ impl Supervisor {
 
     async fn take(
         &mut self,
+        cause: Cause,
         method: Method,
         state: ContainerState,
-        episode: &Episode,
+        episode: &mut Episode,
         fallback: Option<Greeted>,
-    ) -> Result<(Greeted, Files)> {
-        if let Some(greeted) = fallback.filter(|_| method == Method::Fallback) {
-            return Ok((greeted, Files::Kept));
-        }
-        let files = match method {
-            Method::Reconnect if state == ContainerState::Paused => {
-                self.world.engine.unpause(&self.record.container).await?;
-                Files::Kept
+    ) -> Result<Greeted, StepError> {
+        let greeted = match (method, fallback) {
+            (Method::Fallback, Some(greeted)) => greeted,
+            (Method::Reconnect, _) => self.reconnect(state, episode).await?,
+            (Method::Fallback | Method::Restart | Method::Rewind, _) => self.restart(state).await?,
+            (Method::Migrate | Method::Reset, _) => {
+                self.halt(state).await?;
+                let spec = self.record.spec.clone();
+                let asked =
+                    NewContainer { cause, method, spec, image: None, broken: episode.broken, is_requested: false };
+                return self.replace(asked).await;
             }
-            Method::Reconnect if episode.symptom == Symptom::Silent && !episode.engine_was_away => {
-                return Ok((connect::promptly(&self.world, &self.record).await?, Files::Kept));
-            }
-            Method::Reconnect => Files::Kept,
-            Method::Fallback | Method::Restart => self.restart(state).await?,
-            Method::Migrate => self.migrate(state).await?,
-            Method::Reset => self.reset().await?,
         };
-        Ok((connect::patiently(&self.world, &self.record).await?, files))
+        let (greeted, _) = self.ready_guest(&self.record.clone(), greeted, Wanted::of(Root::Used)).await?;
+        greeted.healthy().map_err(StepError::Broken)
     }
 
-    pub(super) async fn announce(&mut self, cause: Cause, step: Step) {
-        let Step { method, attempt, .. } = step;
-        tracing::info!(?cause, ?method, attempt, "recovering a runtime");
-        self.show_fault(cause);
-        self.record.status = RuntimeStatus::Recovering;
-        self.publish();
-        // Waking from idleness is routine, and stays out of the logs.
-        if (cause, method, attempt) != (Cause::Requested, self.cheapest_start(), 1) {
-            let max_attempts = self.rules.max_attempts;
-            let attempt = RecoveryAttempt { cause, method, attempt, max_attempts, action_id: None };
-            let mut under_way = self.pending.under_way();
-            under_way.extend(self.errands.iter().map(|(id, errand)| (errand.waiter.scope, *id)));
-            let news = News::Recovery { attempt, under_way };
-            self.world.ledger.report(self.record.id, news).await;
+    async fn reconnect(&self, state: ContainerState, episode: &Episode) -> Result<Greeted> {
+        if state == ContainerState::Paused {
+            self.world.engine.unpause(&self.record.container).await?;
+        } else if episode.symptom == Symptom::Silent && !episode.engine_was_away {
+            return connect::promptly(&self.world, &self.record).await;
         }
-    }
-
-    async fn conclude(&mut self, episode: &Episode, mut cause: Cause, mut step: Step, greeted: Greeted, files: Files) {
-        if step.method == Method::Reconnect {
-            let same_guest = greeted.welcome.life == self.record.life;
-            if same_guest && episode.symptom == Symptom::Adopted && !episode.engine_was_away {
-                return self.resume(greeted).await;
-            }
-            if !same_guest {
-                // Somebody else, or a server that then died, has already started the container again.
-                step.method = self.cheapest_start();
-                let explained = episode.engine_was_away || cause == Cause::Requested;
-                cause = episode.cause.unwrap_or(if explained { cause } else { Cause::Killed });
-            }
-            // Logged afterwards, because a link that breaks a moment before its container dies is no recovery.
-            self.announce(cause, step).await;
-        }
-        if cause == Cause::Requested {
-            self.ladder.count_afresh();
-        }
-        self.add_notice(cause, step, &greeted, files);
-        if step.method == Method::Fallback {
-            self.fallback_for = Some(self.pending.unstarted(&greeted.welcome));
-            return self.link_up(greeted);
-        }
-        self.resume(greeted).await;
-    }
-
-    pub(super) fn add_notice(&mut self, cause: Cause, step: Step, greeted: &Greeted, files: Files) {
-        let (welcome, mut lost) = (&greeted.welcome, Vec::new());
-        let new_guest = step.method >= Method::Restart;
-        if new_guest {
-            lost = std::mem::take(&mut self.record.unreported_losses);
-            lost.push(Loss::Processes);
-            lost.extend((welcome.shell_state_lost || welcome.epoch != self.record.epoch).then_some(Loss::ShellState));
-            lost.sort();
-            lost.dedup();
-        }
-        if step.method == Method::Reset {
-            self.replace_saved_image(None);
-        }
-        let account = Account {
-            cause,
-            method: step.method,
-            lost,
-            retry: (step.attempt > 0 && cause != Cause::Requested).then_some((step.attempt, self.rules.max_attempts)),
-            from_checkpoint: files == Files::FromCheckpoint,
-            ended_jobs: if new_guest { &welcome.ended_jobs } else { &[] },
-        };
-        let (now, notice) = (Timestamp::now(), account.into_notice());
-        if cause != Cause::Requested {
-            self.record.recoveries += 1;
-            self.record.last_recovery = Some((now, notice.clone()));
-        }
-        self.record.notices.add(now, notice);
-    }
-
-    /// Takes up work with the container's own guest.
-    pub(super) async fn resume(&mut self, greeted: Greeted) {
-        self.adopt_guest(&greeted);
-        self.ladder.recovered();
-        self.save().await;
-        self.link_up(greeted);
-        self.world.ledger.report(self.record.id, News::Ready).await;
-    }
-
-    pub(super) fn adopt_guest(&mut self, greeted: &Greeted) {
-        let record = &mut self.record;
-        record.generation += u64::from(record.life != greeted.welcome.life);
-        record.life.clone_from(&greeted.welcome.life);
-        record.epoch.clone_from(&greeted.welcome.epoch);
-        record.status = RuntimeStatus::Ready;
-    }
-
-    pub(super) fn link_up(&mut self, Greeted { link, welcome }: Greeted) {
-        self.obey_backlog();
-        for settled in self.pending.reconcile(&welcome) {
-            self.deliver(settled);
-        }
-        if self.fallback_for.is_none() {
-            self.unsent.drain(..).for_each(|message| link.send(&message));
-        }
-        self.pending.cancelled().for_each(|id| link.send(&ToGuest::Cancel(id)));
-        self.tails = link.tails().clone();
-        self.link = Some(link);
-        self.last_active = tokio::time::Instant::now();
+        connect::patiently(&self.world, &self.record, Readiness::Unchecked).await
     }
 
     async fn give_up(&mut self, cause: Cause, last_error: Option<Error>) {
@@ -317,18 +342,22 @@ impl Supervisor {
             true => format!("{} attempts to recover it failed", self.rules.max_attempts),
             false => "recovery is off".to_owned(),
         };
+        let tried_to_start = self.rules.enabled || last_error.is_some();
         let last = last_error.map(|error| format!("; the last error was: {error}")).unwrap_or_default();
         let error = Code::RuntimeDisconnected.because(format!("the sandbox {}, and {why}{last}", describe(cause)));
         tracing::error!(%error, "gave up on a runtime");
         self.record.status = RuntimeStatus::Failed;
         self.save().await;
         self.world.ledger.report(self.record.id, News::GaveUp(error.clone())).await;
-        self.obey_backlog();
+        self.handle_backlog();
         // With recovery off a caller must learn of the death, even if none was waiting when it happened.
         if !self.rules.enabled && self.pending.is_empty() && self.requests.is_empty() {
             self.untold_failure = Some(error);
-        } else {
-            self.fail_all(&error);
+            return;
         }
+        if tried_to_start {
+            self.rescue_downloads().await;
+        }
+        self.fail_all(&error);
     }
 }

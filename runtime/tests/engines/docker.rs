@@ -1,8 +1,9 @@
 use std::{collections::BTreeMap, process::Command, sync::Once};
 
 use futures::{StreamExt, future::join_all};
-use lifeboat_protocol::{Code, state::RuntimeSpec};
-use lifeboat_runtime::engine::{Build, ContainerState, DEFAULT_IMAGE, Engine, Owner, docker::Docker};
+use lifeboat_docker::{DEFAULT_PROJECT_ADDRESSES, Docker};
+use lifeboat_protocol::{Code, observation::Cause, state::RuntimeSpec};
+use lifeboat_runtime::engine::{Build, BuildOptions, ContainerState, DEFAULT_IMAGE, Engine, Images, Owner};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -23,7 +24,7 @@ fn build_images() {
 
 fn engine() -> Docker {
     build_images();
-    Docker::new(options()).unwrap()
+    Docker::new(options(), DEFAULT_PROJECT_ADDRESSES).unwrap()
 }
 
 fn docker(arguments: &[&str]) -> String {
@@ -85,14 +86,14 @@ async fn only_the_guests_own_death_for_memory_is_an_oom() {
         docker(&["pause", &sandbox.container]);
         assert_eq!((alarms.next().await, state(&sandbox).await), (Some(sandbox.id), ContainerState::Paused));
         engine.kill(&sandbox.container).await.unwrap();
-        assert_eq!(state(&sandbox).await, ContainerState::Stopped { oom: false });
+        assert_eq!(state(&sandbox).await, ContainerState::Stopped(Cause::Killed));
         assert_eq!(engine.attach(&sandbox.container).await.err().unwrap().code, Code::Conflict);
 
         sandbox.start().await;
         sandbox.greet().await;
         docker(&["exec", "-d", &sandbox.container, "sh", "-c", &format!("echo 1000 >/proc/1/oom_score_adj; {HOG}")]);
         docker(&["wait", &sandbox.container]);
-        assert_eq!(state(&sandbox).await, ContainerState::Stopped { oom: true });
+        assert_eq!(state(&sandbox).await, ContainerState::Stopped(Cause::Oom));
 
         docker(&["rm", &sandbox.container]);
         assert_eq!(state(&sandbox).await, ContainerState::Gone);
@@ -103,32 +104,17 @@ async fn only_the_guests_own_death_for_memory_is_an_oom() {
 }
 
 #[tokio::test]
-async fn many_migrations_keep_files_and_env_without_piling_up_layers() {
+async fn a_committed_root_outlives_its_container_and_goes_with_its_runtime() {
     let engine = engine();
     tidily(&engine, async {
         let mut sandbox = Sandbox::new(&engine, BUSYBOX, RuntimeSpec::default()).await;
         sh(&sandbox, "echo outside >/installed; echo inside >/workspace/note");
-        let awkward = r#"ENV AWKWARD="a \"b\" \$c""#;
-        let mut image = engine.commit(sandbox.id, &sandbox.container).await.unwrap();
-        let name = format!("{}:edited", image.split_once(':').unwrap().0);
-        sandbox.replace(&image).await;
-        engine.discard(&image).await.unwrap();
-        docker(&["commit", "--change", awkward, &sandbox.container, &name]);
-        image = name;
-        for _ in 0..18 {
-            assert!(!sandbox.replace(&image).await);
-            engine.discard(&image).await.unwrap();
-            image = engine.commit(sandbox.id, &sandbox.container).await.unwrap();
-        }
-        assert!(docker(&["history", "-q", &image]).lines().count() < 6);
-        sandbox.replace(&image).await;
-        let label = format!("label=lifeboat.runtime={}", sandbox.id);
-        while docker(&["images", "-qf", &label]).lines().count() > 1 {
-            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-        }
+        let image = engine.commit(sandbox.id, &sandbox.container).await.unwrap();
+        assert!(!sandbox.replace(&image).await);
         sandbox.start().await;
-        assert_eq!(sh(&sandbox, "cat /installed /workspace/note; echo $AWKWARD"), "outside\ninside\na \"b\" $c");
+        assert_eq!(sh(&sandbox, "cat /installed /workspace/note"), "outside\ninside");
 
+        let label = format!("label=lifeboat.runtime={}", sandbox.id);
         docker(&["rm", "-f", &sandbox.container]);
         for volume in docker(&["volume", "ls", "-qf", &label]).lines() {
             docker(&["volume", "rm", volume]);
@@ -138,45 +124,6 @@ async fn many_migrations_keep_files_and_env_without_piling_up_layers() {
         assert_eq!(docker(&["images", "-aqf", &label]) + &docker(&["volume", "ls", "-qf", &label]), "");
     })
     .await;
-}
-
-#[tokio::test]
-async fn a_fork_has_exactly_the_saved_files_and_outlives_their_source() {
-    const LIST: &str = "find /app /data /workspace /installed -printf '%p %U:%G %m %y %l\\n' | sort; cat /workspace/a";
-    let options = options();
-    build_images();
-    let engine = Docker::new(options.clone()).unwrap();
-    tidily(&engine, async {
-        let spec = RuntimeSpec { labels: [("run".into(), "parent".into())].into(), ..Default::default() };
-        let parent = Sandbox::new(&engine, NONROOT, spec).await;
-        sh(
-            &parent,
-            "rm /app/hello.txt; touch /installed /.lifeboat/state/mark; cd /workspace; echo saved >a; ln -s a b",
-        );
-        sh(&parent, "cd /workspace; mkdir -m 710 empty; chown 12:34 a .; chmod 4751 a");
-        let (checkpoint, files) = (new_id(), sh(&parent, LIST));
-        let saved = engine.checkpoint(checkpoint, parent.id, &parent.container, &parent.layout).await.unwrap();
-        sh(&parent, "echo later >/workspace/a");
-        engine.remove(Owner::Runtime(parent.id)).await.unwrap();
-        assert_eq!(engine.owners().await.unwrap(), [Owner::Checkpoint(checkpoint)]);
-
-        let fork = async || {
-            let (id, spec) = (new_id(), RuntimeSpec::default());
-            Sandbox::on(&engine, id, engine.fork(id, checkpoint, &saved, &spec).await.unwrap(), spec).await
-        };
-        let (first, mut second) = tokio::join!(fork(), fork());
-        assert_eq!(sh(&first, LIST), files);
-        assert_eq!(docker(&["inspect", "--format", "{{.Config.Labels.run}}", &first.container]), "");
-        sh(&first, "test ! -e /.lifeboat/state/mark; echo changed >/workspace/a");
-        engine.remove(Owner::Checkpoint(checkpoint)).await.unwrap();
-        engine.remove(Owner::Runtime(first.id)).await.unwrap();
-        second.replace(&second.layout.image.clone()).await;
-        second.start().await;
-        assert_eq!(sh(&second, LIST), files);
-    })
-    .await;
-    let ours = |label: &str| format!("label=lifeboat.{label}={}", options.instance);
-    assert_eq!(docker(&["images", "-aqf", &ours("instance")]) + &docker(&["volume", "ls", "-qf", &ours("guest")]), "");
 }
 
 #[tokio::test]
@@ -192,15 +139,18 @@ async fn a_hundred_callers_share_one_build() {
         Command::new("tar").args(["czf", "context.tgz", "./Recipe"]).current_dir(&folder).status().unwrap().success()
     );
     let build = async |word: &str| {
-        let (args, (progress, mut lines)) = (BTreeMap::from([("WORD".into(), word.into())]), mpsc::channel(100));
-        let image = engine.build(Build { context: &context, dockerfile: "Recipe", args: &args }, progress).await;
+        let args = BTreeMap::from([("WORD".into(), word.into())]);
+        let options = BuildOptions { dockerfile: "Recipe".into(), args, ..BuildOptions::default() };
+        let (progress, mut lines) = mpsc::channel(100);
+        let image = engine.build(Build { context: &context, options: &options, is_forced: false }, progress).await;
         (image, std::iter::from_fn(|| lines.try_recv().ok()).collect::<Vec<_>>())
     };
 
     let word = new_id::<uuid::Uuid>().to_string();
     let (images, lines): (Vec<_>, Vec<_>) = join_all((0..100).map(|_| build(&word))).await.into_iter().unzip();
     let image = images[0].clone().unwrap();
-    let (again, info) = (build(&word).await, engine.has_image(&image).await.unwrap());
+    let again = build(&word).await;
+    let info = engine.has_image(&image).await.unwrap();
     docker(&["rmi", &image]);
     assert_eq!(images, vec![Ok(image.clone()); 100]);
     assert_eq!(again, (Ok(image.clone()), Vec::new()));
@@ -216,7 +166,7 @@ async fn a_hundred_callers_share_one_build() {
 }
 
 #[tokio::test]
-async fn without_a_registry_the_default_image_works_and_a_missing_one_is_named() {
+async fn without_a_registry_a_stand_in_works_and_a_missing_one_is_named() {
     let (engine, socket) = engine_behind_proxy();
     let (pulled, mut pulls) = mpsc::unbounded_channel();
     proxy(&socket, move |request| {
@@ -227,12 +177,14 @@ async fn without_a_registry_the_default_image_works_and_a_missing_one_is_named()
         request.contains(DEFAULT_IMAGE).then_some(404)
     });
     tidily(&engine, async {
-        let sandbox = Sandbox::new(&engine, DEFAULT_IMAGE, RuntimeSpec::default()).await;
+        let stand_in = engine.default_image(None).await.unwrap();
+        assert!(stand_in.contains("host-tools"), "{stand_in}");
+        let sandbox = Sandbox::new(&engine, &stand_in, RuntimeSpec::default()).await;
         assert_eq!(sh(&sandbox, "bash -c 'seq 3 | sort -r | head -1; whoami'"), "3\nroot");
         assert_eq!(sandbox.greet().await.1.fault, None);
-        engine.pull(DEFAULT_IMAGE).await.unwrap();
+        assert_eq!(engine.default_image(None).await.unwrap(), stand_in);
         assert_eq!(std::iter::from_fn(|| pulls.try_recv().ok()).count(), 1);
-        for name in ["lifeboat-test/absent", "Not/A/Name"] {
+        for name in [DEFAULT_IMAGE, "lifeboat-test/absent", "Not/A/Name"] {
             let error = engine.prepare(new_id(), name, &RuntimeSpec::default()).await.unwrap_err();
             assert!(error.code == Code::ImageUnavailable && error.detail.contains(name), "{error}");
         }
@@ -246,7 +198,8 @@ async fn an_engine_may_come_up_late_and_falter_after_a_start() {
     let error = engine.prepare(new_id(), BUSYBOX, &RuntimeSpec::default()).await.unwrap_err();
     assert!(error.code == Code::EngineUnavailable && error.detail.contains("engine.sock"), "{error}");
 
-    let (mut pending, (refused, mut refusals)) = (Vec::new(), mpsc::unbounded_channel());
+    let mut pending = Vec::new();
+    let (refused, mut refusals) = mpsc::unbounded_channel();
     proxy(&socket, move |request| {
         let status = request.contains("/containers/").then(|| pending.pop()).flatten();
         if request.contains("/start") {
@@ -267,7 +220,15 @@ const SOCKET: &str = "engine.sock";
 fn engine_behind_proxy() -> (Docker, TempDir) {
     build_images();
     let folder = tempfile::tempdir().unwrap();
-    (Docker::at(Some(format!("unix://{}", folder.path().join(SOCKET).display())), options()).unwrap(), folder)
+    (
+        Docker::at(
+            Some(format!("unix://{}", folder.path().join(SOCKET).display())),
+            options(),
+            DEFAULT_PROJECT_ADDRESSES,
+        )
+        .unwrap(),
+        folder,
+    )
 }
 
 /// Passes each request to the engine, unless `refuse` answers its first line with a status.
@@ -276,7 +237,8 @@ fn proxy(folder: &TempDir, mut refuse: impl FnMut(&str) -> Option<u16> + Send + 
     let listener = UnixListener::bind(folder.path().join(SOCKET)).unwrap();
     tokio::spawn(async move {
         loop {
-            let (mut client, mut request) = (BufReader::new(listener.accept().await.unwrap().0), String::new());
+            let mut client = BufReader::new(listener.accept().await.unwrap().0);
+            let mut request = String::new();
             client.read_line(&mut request).await.unwrap();
             if let Some(status) = refuse(&request) {
                 let answer = format!("HTTP/1.1 {status} No\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");

@@ -1,12 +1,16 @@
-use std::{fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use futures::StreamExt;
 use lifeboat_protocol::{
     Action, Code,
     message::{FromGuest, Plan, Start, ToGuest},
+    observation::Cause,
     state::{Network, RuntimeSpec},
 };
-use lifeboat_runtime::engine::{ContainerState, Engine, Owner, local::Local};
+use lifeboat_runtime::engine::{
+    ContainerState, Engine, Owner,
+    local::{HOST_IMAGE, Local},
+};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
@@ -44,12 +48,13 @@ async fn reaches(sandbox: &Sandbox<'_>, state: ContainerState) {
 async fn a_guest_stops_dies_and_restarts_as_a_container_does() {
     let (engine, _root) = engine();
     tidily(&engine, async {
-        let sandbox = Sandbox::new(&engine, "ignored", RuntimeSpec::default()).await;
+        let sandbox = Sandbox::new(&engine, HOST_IMAGE, RuntimeSpec::default()).await;
         let workspace = Path::new(&sandbox.layout.working_dir);
         run(&sandbox, "env > env; sleep 600 >/dev/null 2>&1 & echo $! > orphan").await;
         assert!(!fs::read_to_string(workspace.join("env")).unwrap().contains("CARGO_"));
 
-        let (guest, orphan) = (pid_in(&sandbox.container), pid_in(workspace.join("orphan")));
+        let guest = pid_in(&sandbox.container);
+        let orphan = pid_in(workspace.join("orphan"));
         let mut alarms = engine.alarms();
         kill_process(guest, Signal::STOP).unwrap();
         assert_eq!(alarms.next().await, Some(sandbox.id));
@@ -58,7 +63,7 @@ async fn a_guest_stops_dies_and_restarts_as_a_container_does() {
         let (_, before) = sandbox.greet().await;
 
         kill_process(guest, Signal::KILL).unwrap();
-        reaches(&sandbox, ContainerState::Stopped { oom: false }).await;
+        reaches(&sandbox, ContainerState::Stopped(Cause::Killed)).await;
         sandbox.start().await;
         assert!(!lives(orphan));
         assert_ne!(sandbox.greet().await.1.life, before.life);
@@ -72,11 +77,11 @@ async fn another_programs_pid_and_a_callers_folder_are_left_alone() {
     tidily(&engine, async {
         let theirs = root.path().join("theirs");
         let spec = RuntimeSpec { working_dir: theirs.to_str().map(Into::into), ..Default::default() };
-        let sandbox = Sandbox::new(&engine, "ignored", spec).await;
+        let sandbox = Sandbox::new(&engine, HOST_IMAGE, spec).await;
         engine.kill(&sandbox.container).await.unwrap();
         let mut bystander = tokio::process::Command::new("sleep").arg("600").kill_on_drop(true).spawn().unwrap();
         fs::write(&sandbox.container, bystander.id().unwrap().to_string()).unwrap();
-        assert_eq!(engine.inspect(&sandbox.container).await.unwrap(), ContainerState::Stopped { oom: false });
+        assert_eq!(engine.inspect(&sandbox.container).await.unwrap(), ContainerState::Stopped(Cause::Killed));
 
         engine.remove(Owner::Runtime(sandbox.id)).await.unwrap();
         assert_eq!(engine.inspect(&sandbox.container).await.unwrap(), ContainerState::Gone);
@@ -86,31 +91,10 @@ async fn another_programs_pid_and_a_callers_folder_are_left_alone() {
 }
 
 #[tokio::test]
-async fn a_fork_outlives_its_parent_and_its_checkpoint() {
-    let (engine, _root) = engine();
-    tidily(&engine, async {
-        let parent = Sandbox::new(&engine, "ignored", RuntimeSpec::default()).await;
-        let note = Path::new(&parent.layout.working_dir).join(".note");
-        fs::write(&note, "saved").unwrap();
-        fs::set_permissions(&note, fs::Permissions::from_mode(0o640)).unwrap();
-        let checkpoint = new_id();
-        let saved = engine.checkpoint(checkpoint, parent.id, &parent.container, &parent.layout).await.unwrap();
-        engine.remove(Owner::Runtime(parent.id)).await.unwrap();
-        let fork = engine.fork(new_id(), checkpoint, &saved, &RuntimeSpec::default()).await.unwrap();
-        engine.remove(Owner::Checkpoint(checkpoint)).await.unwrap();
-
-        let note = Path::new(&fork.working_dir).join(".note");
-        assert_eq!(fs::read_to_string(&note).unwrap(), "saved");
-        assert_eq!(note.metadata().unwrap().permissions().mode() & 0o777, 0o640);
-    })
-    .await;
-}
-
-#[tokio::test]
 async fn limits_are_refused_by_name() {
     let (engine, _root) = engine();
     let spec = RuntimeSpec { memory_mb: Some(64), network: Network::None, ..Default::default() };
-    let error = engine.prepare(new_id(), "ignored", &spec).await.unwrap_err();
+    let error = engine.prepare(new_id(), HOST_IMAGE, &spec).await.unwrap_err();
     assert_eq!(error.code, Code::Unsupported);
     assert!(error.detail.starts_with("memory_mb, network: "), "{error}");
 }

@@ -13,7 +13,7 @@ use lifeboat_protocol::{
     message::{FromGuest, Hello, ToGuest, VERSION, Welcome},
     state::RuntimeSpec,
 };
-use lifeboat_runtime::engine::{Connection, Engine, Layout, Options, Order};
+use lifeboat_runtime::engine::{Connection, ContainerPlan, Engine, Guest, Layout, Options, Purpose};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use uuid::Uuid;
 
@@ -25,7 +25,7 @@ fn new_id<T: From<Uuid>>() -> T {
 }
 
 fn options() -> Options {
-    Options { instance: Uuid::new_v4().to_string(), guest_binary: None }
+    Options { instance: Uuid::new_v4().to_string(), guest: Guest::embedded(lifeboat_guest_binary::PROGRAM) }
 }
 
 /// Runs a test, and removes what it made whether or not it passes.
@@ -54,8 +54,15 @@ impl<'a> Sandbox<'a> {
     }
 
     async fn on(engine: &'a dyn Engine, id: RuntimeId, layout: Layout, spec: RuntimeSpec) -> Self {
-        let order = Order { runtime: id, image: &layout.image, layout: &layout, spec: &spec, first: true };
-        let created = engine.create(order).await.unwrap();
+        let plan = ContainerPlan {
+            runtime: id,
+            image: &layout.image,
+            layout: &layout,
+            spec: &spec,
+            membership: None,
+            purpose: Purpose::First,
+        };
+        let created = engine.create(plan).await.unwrap();
         assert!(!created.workspace_lost);
         engine.start(&created.container).await.unwrap();
         Self { engine, id, spec, layout, container: created.container }
@@ -63,9 +70,17 @@ impl<'a> Sandbox<'a> {
 
     /// Leaves the new container stopped. Answers whether the workspace was lost.
     async fn replace(&mut self, image: &str) -> bool {
-        let order = Order { runtime: self.id, image, layout: &self.layout, spec: &self.spec, first: false };
-        let created = self.engine.create(order).await.unwrap();
+        let plan = ContainerPlan {
+            membership: None,
+            runtime: self.id,
+            image,
+            layout: &self.layout,
+            spec: &self.spec,
+            purpose: Purpose::Replace(&self.container),
+        };
+        let created = self.engine.create(plan).await.unwrap();
         self.container = created.container;
+        self.engine.keep_only(self.id, &self.container).await.unwrap();
         created.workspace_lost
     }
 
@@ -78,18 +93,19 @@ impl<'a> Sandbox<'a> {
     }
 
     async fn greet_on(&self, connection: Connection) -> (Link, Welcome) {
-        let (mut link, nonce) = (Link { connection, decoder: Decoder::default() }, rand::random());
+        let mut link = Link { connection, decoder: Decoder::default() };
+        let nonce = rand::random();
         let Layout { working_dir, user, new_paths, .. } = self.layout.clone();
         let env = self.spec.env.clone();
         link.send(ToGuest::Hello(Hello {
-            term: 0,
+            authorities: None,
             version: VERSION,
             nonce,
             working_dir,
             user,
             env,
             new_paths,
-            secrets: Vec::new(),
+            ..Hello::default()
         }))
         .await;
         loop {

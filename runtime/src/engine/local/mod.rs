@@ -34,12 +34,17 @@ use tokio::{
 
 use self::folder::{Folder, SOCKET, at};
 use super::{
-    Connection, ContainerState, Created, Engine, Layout, Options, Order, Owner, blocking, guest::Guest, short_hash,
+    Connection, ContainerPlan, ContainerState, Created, Engine, Guest, ImageSettings, Layout, Options, Owner, Places,
+    blocking, short_hash,
 };
 
+/// What runtimes show as their image, since they run on this machine's own programs.
+pub const HOST_IMAGE: &str = "host";
 /// All that a guest inherits, besides `LC_*`. The rest of the server's environment may hold keys.
 const INHERITED: &str = "HOME HTTP_PROXY HTTPS_PROXY LANG LOGNAME NO_PROXY PATH SSL_CERT_DIR SSL_CERT_FILE TMPDIR TZ USER \
     http_proxy https_proxy no_proxy";
+const UNUSED_RUNTIMES: &str = "unused/runtimes";
+const UNUSED_CHECKPOINTS: &str = "unused/checkpoints";
 /// A guest listens within milliseconds, unless the machine is overloaded.
 const START_WAIT: Duration = Duration::from_secs(30);
 const START_POLL: Duration = Duration::from_millis(1);
@@ -58,7 +63,7 @@ impl Local {
         if home.to_str().is_none() {
             return Err(Code::InvalidRequest.because(format!("{}: the path is not UTF-8", root.display())));
         }
-        Ok(Self { home, guest: Guest::load(options.guest_binary.as_deref())? })
+        Ok(Self { home, guest: options.guest })
     }
 
     fn runtimes(&self) -> PathBuf {
@@ -67,6 +72,32 @@ impl Local {
 
     fn checkpoints(&self) -> PathBuf {
         self.home.join("checkpoints")
+    }
+
+    /// An empty folder, which exists while the owner is marked as unused.
+    fn unused_mark(&self, owner: Owner) -> PathBuf {
+        match owner {
+            Owner::Runtime(_) | Owner::Project(_) => self.home.join(UNUSED_RUNTIMES).join(owner.id().to_string()),
+            Owner::Checkpoint(id) => self.home.join(UNUSED_CHECKPOINTS).join(id.to_string()),
+        }
+    }
+
+    fn make_workspace(&self, runtime: RuntimeId, spec: &RuntimeSpec) -> Result<Layout> {
+        refuse_limits(spec)?;
+        let folder = self.folder(runtime);
+        folder.make()?;
+        let working_dir = spec.working_dir.as_ref().map_or_else(|| folder.workspace(), PathBuf::from);
+        let is_new = !working_dir.exists();
+        fs::create_dir_all(&working_dir).map_err(at(&working_dir))?;
+        let working_dir = working_dir.to_string_lossy().into_owned();
+        Ok(Layout {
+            image: HOST_IMAGE.into(),
+            user: spec.user.clone(),
+            kept_paths: vec![working_dir.clone()],
+            new_paths: is_new.then(|| working_dir.clone()).into_iter().collect(),
+            working_dir,
+            ..Layout::of_program(&ImageSettings { entrypoint: Some(Vec::new()), ..ImageSettings::default() }, spec)
+        })
     }
 
     fn folder(&self, runtime: RuntimeId) -> Folder {
@@ -125,30 +156,57 @@ impl Engine for Local {
         "local"
     }
 
+    /// A working directory that a caller names is theirs, and is never saved or rewound.
+    fn places(&self, runtime: RuntimeId, layout: &Layout) -> Option<Places> {
+        let folder = self.folder(runtime);
+        let [files, state] = [folder.workspace(), folder.state()].map(|path| path.to_string_lossy().into_owned());
+        (files == layout.working_dir).then_some(Places { files, state, is_container: false })
+    }
+
     async fn version(&self) -> Result<String> {
         Ok("local processes, with no isolation".into())
     }
 
-    async fn prepare(&self, runtime: RuntimeId, image: &str, spec: &RuntimeSpec) -> Result<Layout> {
-        refuse_limits(spec)?;
-        let folder = self.folder(runtime);
-        folder.make()?;
-        let working_dir = spec.working_dir.as_ref().map_or_else(|| folder.workspace(), PathBuf::from);
-        let is_new = !working_dir.exists();
-        fs::create_dir_all(&working_dir).map_err(at(&working_dir))?;
-        let working_dir = working_dir.to_string_lossy().into_owned();
-        Ok(Layout {
-            image: image.into(),
-            user: spec.user.clone(),
-            kept_paths: vec![working_dir.clone()],
-            new_paths: is_new.then(|| working_dir.clone()).into_iter().collect(),
-            working_dir,
-        })
+    async fn identity(&self) -> Result<String> {
+        Ok(self.home.to_string_lossy().into_owned())
     }
 
-    async fn create(&self, order: Order<'_>) -> Result<Created> {
-        refuse_limits(order.spec)?;
-        let (folder, working_dir) = (self.folder(order.runtime), PathBuf::from(&order.layout.working_dir));
+    /// A copy of the data directory has the folder too, but the runtime's paths and processes are the original's.
+    async fn holds(&self, runtime: RuntimeId, container: &str) -> Result<bool> {
+        let recorded = Path::new(container).ancestors().nth(2).and_then(|folder| folder.canonicalize().ok());
+        Ok(recorded.is_some() && recorded == self.folder(runtime).path.canonicalize().ok())
+    }
+
+    async fn default_image(&self, _configured: Option<&str>) -> Result<String> {
+        Ok(HOST_IMAGE.into())
+    }
+
+    async fn prepare(&self, runtime: RuntimeId, image: &str, spec: &RuntimeSpec) -> Result<Layout> {
+        check_image(image)?;
+        self.make_workspace(runtime, spec)
+    }
+
+    async fn pin_image(&self, name: &str, _: Option<&str>) -> Result<String> {
+        check_image(name).map(|()| name.to_owned())
+    }
+
+    async fn has_kept_paths(&self, _: RuntimeId, layout: &Layout) -> Result<bool> {
+        Ok(Path::new(&layout.working_dir).exists())
+    }
+
+    async fn bare_image(&self, _: RuntimeId, _: Option<&str>) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    async fn current(&self, runtime: RuntimeId) -> Result<Option<String>> {
+        Ok(self.folder(runtime).pid_file().map(|file| file.to_string_lossy().into_owned()))
+    }
+
+    /// The earlier container goes at once, as it has no files of its own.
+    async fn create(&self, plan: ContainerPlan<'_>) -> Result<Created> {
+        refuse_limits(plan.spec)?;
+        let folder = self.folder(plan.runtime);
+        let working_dir = PathBuf::from(&plan.layout.working_dir);
         blocking(move || {
             if let Some(leftover) = folder.pid_file() {
                 folder.end_processes()?;
@@ -233,55 +291,59 @@ impl Engine for Local {
         }
     }
 
-    /// Every file is the machine's own, so there is nothing to save, and any image's name will do for `create`.
     async fn remove_container(&self, container: &str) -> Result<()> {
         let Some(folder) = self.folder_of(container) else { return Ok(()) };
         fs::remove_file(container).map_err(at(container.as_ref()))?;
         blocking(move || folder.end_processes()).await
     }
 
-    async fn commit(&self, _: RuntimeId, container: &str) -> Result<String> {
-        self.existing(container).map(|_| self.name().into())
-    }
-
-    async fn discard(&self, _: &str) -> Result<()> {
-        Ok(())
-    }
-
-    async fn checkpoint(&self, id: CheckpointId, runtime: RuntimeId, _: &str, layout: &Layout) -> Result<Layout> {
-        let (workspace, saved) = (self.folder(runtime).workspace(), self.checkpoints().join(id.to_string()));
-        if workspace != Path::new(&layout.working_dir) {
-            return Err(own_workspace_only());
-        }
-        blocking(move || folder::copy(&workspace, &saved).or_else(|error| folder::delete(&saved).and(Err(error))))
-            .await?;
-        Ok(layout.clone())
-    }
-
     async fn fork(&self, runtime: RuntimeId, id: CheckpointId, saved: &Layout, spec: &RuntimeSpec) -> Result<Layout> {
         if spec.working_dir.is_some() {
             return Err(own_workspace_only());
         }
-        let layout = self.prepare(runtime, &saved.image, spec).await?;
-        let (from, to) = (self.checkpoints().join(id.to_string()), self.folder(runtime).workspace());
+        let layout = self.make_workspace(runtime, spec)?;
+        let from = self.checkpoints().join(id.to_string());
+        let to = self.folder(runtime).workspace();
         blocking(move || folder::copy(&from, &to)).await?;
         Ok(Layout { user: spec.user.clone().or_else(|| saved.user.clone()), new_paths: Vec::new(), ..layout })
     }
 
     async fn remove(&self, owner: Owner) -> Result<()> {
         let path = match owner {
+            Owner::Project(_) => return Ok(()),
             Owner::Checkpoint(id) => self.checkpoints().join(id.to_string()),
             Owner::Runtime(id) => {
                 let folder = self.folder(id);
-                blocking(move || folder.end_processes().map(|()| folder.path)).await?
+                let end = move || {
+                    if !process::runs_elsewhere(id, &folder.state())? {
+                        folder.end_processes()?;
+                    }
+                    Ok(folder.path)
+                };
+                blocking(end).await?
             }
         };
-        blocking(move || folder::delete(&path)).await
+        blocking(move || folder::delete(&path)).await?;
+        self.mark_used(owner).await
     }
 
     async fn owners(&self) -> Result<Vec<Owner>> {
-        let runtimes = folder::ids(&self.runtimes()).into_iter().map(Owner::Runtime);
-        Ok(runtimes.chain(folder::ids(&self.checkpoints()).into_iter().map(Owner::Checkpoint)).collect())
+        let mut owners = BTreeSet::from_iter(owners_in(&self.runtimes(), &self.checkpoints()));
+        owners.extend(self.unused().await?);
+        Ok(owners.into_iter().collect())
+    }
+
+    async fn mark_unused(&self, owner: Owner) -> Result<()> {
+        let mark = self.unused_mark(owner);
+        fs::create_dir_all(&mark).map_err(at(&mark))
+    }
+
+    async fn mark_used(&self, owner: Owner) -> Result<()> {
+        folder::delete(&self.unused_mark(owner))
+    }
+
+    async fn unused(&self) -> Result<Vec<Owner>> {
+        Ok(owners_in(&self.home.join(UNUSED_RUNTIMES), &self.home.join(UNUSED_CHECKPOINTS)))
     }
 
     fn alarms(&self) -> BoxStream<'static, RuntimeId> {
@@ -305,6 +367,11 @@ impl Engine for Local {
     }
 }
 
+fn owners_in(runtimes: &Path, checkpoints: &Path) -> Vec<Owner> {
+    let runtimes = folder::ids(runtimes).into_iter().map(Owner::Runtime);
+    runtimes.chain(folder::ids(checkpoints).into_iter().map(Owner::Checkpoint)).collect()
+}
+
 fn running(runtimes: &Path) -> BTreeSet<RuntimeId> {
     let is_running = |&runtime: &RuntimeId| {
         let pid_file = Folder { runtime, path: runtimes.join(runtime.to_string()) }.pid_file();
@@ -319,12 +386,22 @@ async fn connect(folder: &Folder) -> io::Result<UnixStream> {
     UnixStream::connect(format!("/proc/self/fd/{}/{SOCKET}", control.as_raw_fd())).await
 }
 
+fn check_image(image: &str) -> Result<()> {
+    if image == HOST_IMAGE {
+        return Ok(());
+    }
+    Err(Code::Unsupported.because(format!(
+        "image: the local engine runs commands on this machine, not in {image}; use `--engine docker`, or \
+         `--image {image}` if this machine stands for it"
+    )))
+}
+
 fn refuse_limits(spec: &RuntimeSpec) -> Result<()> {
     let limits = [
         ("memory_mb", spec.memory_mb.is_some()),
         ("cpus", spec.cpus.is_some()),
         ("pids", spec.pids.is_some()),
-        ("network", spec.network == Network::None),
+        ("network", spec.network != Network::Bridge),
         ("read_only", spec.read_only),
         ("runtime_class", spec.runtime_class.is_some()),
     ];

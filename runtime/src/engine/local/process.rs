@@ -1,9 +1,13 @@
 //! Finds a sandbox's processes in `/proc`. A pid counts only while that process's arguments or environment name the
 //! runtime, so one that has been given to another program is never signalled.
 
-use std::{fs, path::Path, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use lifeboat_protocol::{Code, Result, RuntimeId};
+use lifeboat_protocol::{Code, Result, RuntimeId, observation::Cause};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::engine::ContainerState;
@@ -23,9 +27,29 @@ fn strings(pid: Pid, list: &str) -> Vec<String> {
 }
 
 /// By its arguments, because a guest holds secrets and may keep its environment from being read.
+fn guest_state(pid: Pid, runtime: RuntimeId) -> Option<PathBuf> {
+    match &strings(pid, "cmdline")[..] {
+        [_, serve, _, state, ..] if serve == "serve" && state.ends_with(&format!("/{runtime}/state")) => {
+            Some(state.into())
+        }
+        _ => None,
+    }
+}
+
 fn is_guest(pid: Pid, runtime: RuntimeId) -> bool {
-    matches!(&strings(pid, "cmdline")[..], [_, serve, _, state, ..]
-        if serve == "serve" && state.ends_with(&format!("/{runtime}/state")))
+    guest_state(pid, runtime).is_some()
+}
+
+fn all() -> Result<impl Iterator<Item = Pid>> {
+    let entries = fs::read_dir("/proc").map_err(|fault| Code::EngineRefused.because(format!("/proc: {fault}")))?;
+    Ok(entries.flatten().filter_map(|entry| parse_pid(entry.file_name().to_str()?)))
+}
+
+/// Whether the runtime's guest works in another folder than `state`, as when that is in a copy of the data directory.
+pub fn runs_elsewhere(runtime: RuntimeId, state: &Path) -> Result<bool> {
+    let ours = state.canonicalize().ok();
+    let mut folders = all()?.filter_map(|pid| guest_state(pid, runtime)?.canonicalize().ok());
+    Ok(folders.any(|folder| Some(folder) != ours))
 }
 
 fn belongs(pid: Pid, runtime: RuntimeId) -> bool {
@@ -42,7 +66,7 @@ pub fn guest(pid_file: &Path, runtime: RuntimeId) -> Option<Pid> {
 
 pub fn state(pid_file: &Path, runtime: RuntimeId) -> ContainerState {
     let Some(pid) = guest(pid_file, runtime) else {
-        return if pid_file.exists() { ContainerState::Stopped { oom: false } } else { ContainerState::Gone };
+        return if pid_file.exists() { ContainerState::Stopped(Cause::Killed) } else { ContainerState::Gone };
     };
     let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid())).unwrap_or_default();
     let stopped = stat.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('T'));
@@ -65,9 +89,7 @@ pub fn end_all(guest: Option<Pid>, runtime: RuntimeId) -> Result<()> {
         }
     }
     loop {
-        let entries = fs::read_dir("/proc").map_err(|fault| Code::EngineRefused.because(format!("/proc: {fault}")))?;
-        let pids = entries.flatten().filter_map(|entry| parse_pid(entry.file_name().to_str()?));
-        if pids.filter(|pid| belongs(*pid, runtime)).map(|pid| signal(pid, Signal::KILL)).count() == 0 {
+        if all()?.filter(|pid| belongs(*pid, runtime)).map(|pid| signal(pid, Signal::KILL)).count() == 0 {
             return Ok(());
         }
         if began.elapsed() > KILL_WAIT {

@@ -1,6 +1,6 @@
 //! What is known of common programs. The first pattern that matches wins.
 
-use super::{program::Program, script::Word};
+use super::program::{Program, Word};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -52,9 +52,7 @@ const KINDS: &[(Kind, &[&str])] = &[
 const FLAGS: &[(&str, &[&str])] = &[
     ("pip install", &["--no-input"]),
     ("apt|apt-get install|reinstall|build-dep", &["-y", "--yes", "--assume-yes", "--assume-no"]),
-    ("npm install|i|ci|add", &["--yes", "-y"]),
     ("npx", &["--yes", "-y", "--no"]),
-    ("yarn install|add", &["--non-interactive"]),
     ("conda|mamba|micromamba install|create", &["-y", "--yes"]),
     ("dnf|yum install|reinstall|groupinstall", &["-y", "--assumeyes", "--assumeno"]),
     ("apk add", &["--no-interactive"]),

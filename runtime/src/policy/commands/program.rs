@@ -1,7 +1,5 @@
 //! The program that a simple command really runs, behind `sudo`, `env`, `python -m` and their like.
 
-use super::script::Word;
-
 /// Programs that run the rest of their command line, and their options that take a value.
 const WRAPPERS: &[(&str, &[&str])] = &[
     ("sudo", &["-u", "-g", "-C", "-D", "-h", "-p", "-R", "-T", "-U", "--user", "--group", "--chdir"]),
@@ -23,6 +21,13 @@ const WRAPPERS: &[(&str, &[&str])] = &[
 ];
 /// No real command has more wrappers; each costs a pass over its words.
 const MAX_WRAPPERS: usize = 8;
+
+pub struct Word {
+    /// Without its quotes.
+    pub text: String,
+    /// Counted in characters of the source.
+    pub end: usize,
+}
 
 pub struct Program {
     head: Word,
@@ -46,6 +51,10 @@ impl Program {
         base_name(&self.head.text)
     }
 
+    pub fn arguments(&self) -> impl Iterator<Item = &str> {
+        self.arguments.iter().map(|word| word.text.as_str())
+    }
+
     pub fn is_bare(&self, name: &str) -> bool {
         self.name() == name && self.arguments.is_empty()
     }
@@ -66,7 +75,8 @@ impl Program {
         let unversioned = name.trim_end_matches(|character: char| character.is_ascii_digit() || character == '.');
         wanted.next()?.split('|').map(base_name).find(|choice| *choice == name || *choice == unversioned)?;
 
-        let (mut last, mut arguments) = (&self.head, self.arguments.iter());
+        let mut last = &self.head;
+        let mut arguments = self.arguments.iter();
         for choices in wanted {
             if choices.starts_with('-') {
                 self.arguments.iter().find(|word| choices.split('|').any(|flag| has_flag(&word.text, flag)))?;

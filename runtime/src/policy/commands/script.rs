@@ -9,7 +9,7 @@ use brush_parser::{
     ast::{self, Command, CommandPrefixOrSuffixItem, CompoundCommand, CompoundList, SeparatorOperator},
 };
 
-use super::program::Program;
+use super::program::{Program, Word};
 
 /// Fits a file written through a here-document, and is read in about a millisecond.
 const TEXT_BYTES: usize = 32 * 1024;
@@ -18,13 +18,6 @@ const TOKENS: usize = 1024;
 const DEPTH: usize = 5;
 /// Constructs that may each cost a stack frame, counted however they nest.
 const RECURSIONS: usize = 64;
-
-pub struct Word {
-    /// Without its quotes.
-    pub text: String,
-    /// Counted in characters of the source.
-    pub end: usize,
-}
 
 #[derive(Default)]
 pub struct Script {
@@ -44,21 +37,6 @@ impl Script {
             tree.complete_commands.iter().for_each(|list| script.add_list(list));
         }
         script
-    }
-
-    pub fn of_argv(argv: &[String]) -> Self {
-        let mut script = Self::default();
-        let words = argv.iter().take(TOKENS).take_while(|text| text.len() <= TEXT_BYTES);
-        let program = script.see_through(words.map(|text| Word { text: text.clone(), end: 0 }).collect());
-        script.pipelines.extend(program.map(|program| vec![program]));
-        script
-    }
-
-    /// The `!command` and `%pip` lines of a Python cell.
-    pub fn of_cell(code: &str) -> Self {
-        let lines = code[..code.floor_char_boundary(TEXT_BYTES)].lines();
-        let commands: Vec<_> = lines.filter_map(|line| line.trim_start().strip_prefix(['!', '%'])).collect();
-        if commands.is_empty() { Self::default() } else { Self::parse(&commands.join("\n")) }
     }
 
     pub fn programs(&self) -> impl Iterator<Item = &Program> {
@@ -90,7 +68,7 @@ impl Script {
                     text: brush_parser::unquote_str(&word.value),
                     end: word.loc.as_ref().map_or(usize::MAX, |span| span.end.index),
                 });
-                self.see_through(words.collect())
+                self.unwrap_shell(words.collect())
             }
             Command::Compound(compound, _) => {
                 lists(compound).into_iter().for_each(|list| self.add_list(list));
@@ -100,12 +78,13 @@ impl Script {
         }
     }
 
-    fn see_through(&mut self, words: Vec<Word>) -> Option<Program> {
+    fn unwrap_shell(&mut self, words: Vec<Word>) -> Option<Program> {
         let program = Program::new(words)?;
         let Some(tree) = program.shell_script().filter(|_| !self.nested).and_then(syntax_tree) else {
             return Some(program);
         };
-        (self.lone, self.nested) = (false, true);
+        self.lone = false;
+        self.nested = true;
         tree.complete_commands.iter().for_each(|list| self.add_list(list));
         self.nested = false;
         None
@@ -138,20 +117,22 @@ fn is_one_command(tree: &ast::Program) -> bool {
     matches!(items.as_slice(), [item] if item.0.additional.is_empty() && matches!(item.0.first.seq[..], [Command::Simple(_)]))
 }
 
-fn syntax_tree(text: &str) -> Option<ast::Program> {
+/// `None` if the text cannot be read.
+pub fn tokens(text: &str) -> Option<Vec<Token>> {
     let expansions = || text.as_bytes().windows(2).filter(|pair| matches!(pair, [b'$', b'(' | b'{' | b'['])).count();
     if text.len() > TEXT_BYTES || expansions() > RECURSIONS {
         return None;
     }
-    let parse = || {
-        let options = ParserOptions::default();
-        // The tokenizer never returns if the text ends on the line that opens a here-document with an empty tag.
-        let text = format!("{text}\n\n");
-        let tokens = brush_parser::uncached_tokenize_str(&text, &options.tokenizer_options()).ok()?;
-        is_shallow(&tokens).then(|| brush_parser::parse_tokens(&set_apart(tokens), &options).ok())?
-    };
+    // The tokenizer never returns if the text ends on the line that opens a here-document with an empty tag.
+    let text = format!("{text}\n\n");
+    let options = ParserOptions::default().tokenizer_options();
+    panic::catch_unwind(|| brush_parser::uncached_tokenize_str(&text, &options).ok()).ok()?
+}
+
+fn syntax_tree(text: &str) -> Option<ast::Program> {
+    let tokens = tokens(text).filter(|tokens| is_shallow(tokens))?;
     // The parser unwraps in places, as on a descriptor number that overflows.
-    panic::catch_unwind(parse).ok()?
+    panic::catch_unwind(|| brush_parser::parse_tokens(&set_apart(tokens), &ParserOptions::default()).ok()).ok()?
 }
 
 /// The parser takes `( (` for arithmetic, and `esac )` for a pattern. A line break between them stops that.

@@ -1,4 +1,3 @@
-use lifeboat_protocol::action::{Exec, Python};
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::json;
 
@@ -32,7 +31,7 @@ fn an_install_is_seen_through_its_wrappers() {
         "(( (1 + 1) > 1 )) && (case x in *) pip install x;; esac)",
         "time yarn",
     ] {
-        assert_eq!((plan(command).periods, plan(command).installs), (PACKAGES.into(), true), "{command}");
+        assert_eq!((plan(command).periods, has_install(command)), (PACKAGES.into(), true), "{command}");
     }
 }
 
@@ -81,7 +80,8 @@ fn only_a_lone_install_is_run_again() {
         ("apt-get -qy install x", "apt-get -qy install x"),
         ("apt-get remove x", "apt-get remove x"),
     ] {
-        assert_eq!((plan(command).rerun.as_deref().unwrap_or(command), plan(command).confirm), (again, vec![]));
+        assert_eq!(plan(command).rerun.as_deref().unwrap_or(command), again);
+        assert_eq!(plan(command).confirm.len(), usize::from(again != command), "{command}");
     }
     for command in ["apt-get update && apt-get install x", "apt-get install $(next)", "sh -c 'apt-get install x'"] {
         assert_eq!((plan(command).rerun, plan(command).confirm), (None, vec!["apt-get".into()]), "{command}");
@@ -97,11 +97,8 @@ fn a_callers_own_timeout_sets_no_periods() {
     assert_eq!(plan(OnTimeout::Keep).rerun.unwrap(), "apt install -y x");
 }
 
-#[test]
-fn installs_are_noticed_in_other_actions() {
-    let exec = Exec { argv: ["sh", "-c", "apk add git"].map(Into::into).into(), ..Exec::default() };
-    let cell = Python { code: "x = 1\n%pip install y".into(), ..Python::default() };
-    assert!([Action::Exec(exec), Action::Python(cell)].iter().all(|action| Timeouts::default().plan(action).installs));
+fn has_install(command: &str) -> bool {
+    Script::parse(command).programs().any(|program| profiles::kind(program) == Some(Kind::Install))
 }
 
 #[test]
@@ -184,7 +181,7 @@ proptest! {
     ) {
         let command = if installs { "A=1 sudo pip install 'x y'" } else { "echo 'a; pip install x'" };
         let script: String = statements.iter().map(|(statement, end)| statement.replace('@', command) + end).collect();
-        prop_assert_eq!((count_statements(&script), plan(&script).installs), (Some(statements.len()), installs));
+        prop_assert_eq!((count_statements(&script), has_install(&script)), (Some(statements.len()), installs));
     }
 
     #[test]

@@ -1,79 +1,31 @@
 //! Lifeboat's durable state, in SQLite or in PostgreSQL.
 //!
-//! A commit is all or nothing, and is on disk when it returns. Payloads are the callers' JSON, kept as bytes.
-//! `read` and `write` hold the SQL, which both databases share; a new table needs a migration for each.
+//! A commit is all or nothing, and is on disk when it returns. `read` and `write` hold the SQL, which both databases
+//! share; a new table needs a migration for each.
 
-mod examine;
+mod backend;
+mod copy;
+mod error;
+mod json;
+mod migrations;
 mod postgres;
 mod read;
+mod read_only;
 mod sql;
-mod sqlite;
+pub mod sqlite;
+mod store;
 mod write;
 mod writer;
 
-use std::{fs::File, sync::Arc};
-
-use lifeboat_protocol::{Code, Error, Result};
-use serde::{Serialize, de::DeserializeOwned};
-use sqlx::SqlitePool;
-
 pub use crate::{
-    examine::{examine_postgres, examine_sqlite},
-    postgres::{Claim, Database, DatabaseUrl, Lease, Standing, StoreCopy},
+    backend::{Backend, Commit, Failure},
+    copy::StoreCopy,
+    json::{decode, encode},
+    postgres::{Database, DatabaseUrl, Lease, LeaseState, Replica, examine as examine_postgres},
     read::{ConversationQuery, StoredAction, StoredConversation},
-    sqlite::{backup, lock_directory},
+    sql::{Cell, Value},
+    sqlite::{backup, examine as examine_sqlite, lock_directory},
+    store::Store,
     write::{Outcome, Write},
     writer::CommitTotals,
 };
-
-pub struct Store {
-    writer: writer::Writer,
-    readers: Readers,
-    instance: String,
-    salt: String,
-}
-
-enum Readers {
-    Sqlite { pool: SqlitePool, committer: sqlite::Committer, _lock: File },
-    Postgres(Arc<postgres::Pool>),
-}
-
-impl Store {
-    /// Labels everything that this store's server makes in an engine.
-    pub fn instance(&self) -> &str {
-        &self.instance
-    }
-
-    /// A random value that never leaves the server.
-    pub fn salt(&self) -> &str {
-        &self.salt
-    }
-
-    /// Once called, it takes effect even if the caller stops waiting.
-    pub async fn commit(&self, writes: Vec<Write>) -> Result<()> {
-        self.writer.commit(writes).await
-    }
-
-    pub fn commit_totals(&self) -> CommitTotals {
-        self.writer.totals()
-    }
-
-    async fn rows<T: sql::Row>(&self, sql: &str, values: &[sql::Value<'_>]) -> Result<Vec<T>> {
-        match &self.readers {
-            Readers::Sqlite { pool, .. } => sqlite::rows(pool, sql, values).await,
-            Readers::Postgres(pool) => pool.rows(sql, values).await,
-        }
-    }
-}
-
-fn failed(error: impl std::fmt::Display) -> Error {
-    Code::StoreFailed.because(error)
-}
-
-pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    serde_json::to_vec(value).map_err(|error| Code::Internal.because(error))
-}
-
-pub fn decode<T: DeserializeOwned>(payload: &[u8]) -> Result<T> {
-    serde_json::from_slice(payload).map_err(|error| failed(format!("a stored record cannot be read: {error}")))
-}

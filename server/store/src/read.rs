@@ -1,11 +1,18 @@
 //! Queries. Each is one statement, so it sees one committed state.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
 use lifeboat_protocol::{ActionId, ConversationId, Result, RuntimeId, state::ExecutionStatus};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use crate::{Readers, Store, decode, failed, sql::Value};
+use crate::{
+    error::failed,
+    json::decode,
+    sql::{FromCells, Value, status_name},
+    store::Store,
+};
 
 /// A page of events ends once it is this large, however many were asked for.
 const PAGE_BYTES: i64 = 8 << 20;
@@ -22,8 +29,8 @@ pub struct StoredConversation {
 pub struct StoredAction {
     pub owner: Uuid,
     pub fingerprint: Option<Uuid>,
-    /// For a conversation's action, its whole `observation` event.
-    pub outcome: Option<Vec<u8>>,
+    /// `None` while it has no outcome.
+    pub outcome_bytes: Option<usize>,
 }
 
 /// Conversations in the order of their creation.
@@ -51,8 +58,10 @@ impl ConversationQuery {
     }
 
     fn select(&self, columns: &str) -> (String, Vec<Value<'_>>) {
-        let (mut sql, mut values) = (format!("SELECT {columns} FROM conversations WHERE true"), Vec::<Value>::new());
-        let (key, later) = (self.sort_key(), if self.newest_first { '<' } else { '>' });
+        let mut sql = format!("SELECT {columns} FROM conversations WHERE true");
+        let mut values = Vec::<Value>::new();
+        let key = self.sort_key();
+        let later = if self.newest_first { '<' } else { '>' };
         if let Some(runtime) = &self.runtime {
             sql += " AND runtime_id = ?";
             values.push((&runtime.0).into());
@@ -81,30 +90,15 @@ impl ConversationQuery {
     }
 }
 
-pub(crate) fn status_name(status: ExecutionStatus) -> &'static str {
-    match status {
-        ExecutionStatus::Idle => "idle",
-        ExecutionStatus::Running => "running",
-        ExecutionStatus::Paused => "paused",
-        ExecutionStatus::WaitingForConfirmation => "waiting_for_confirmation",
-        ExecutionStatus::Finished => "finished",
-        ExecutionStatus::Error => "error",
-        ExecutionStatus::Stuck => "stuck",
-    }
-}
-
-fn uuid(column: &[u8]) -> Result<Uuid> {
-    Uuid::from_slice(column).map_err(failed)
-}
-
 impl Store {
-    /// For a query of one column of bytes.
-    async fn column(&self, sql: &str, values: &[Value<'_>]) -> Result<Vec<Vec<u8>>> {
-        Ok(self.rows(sql, values).await?.into_iter().map(|(bytes,)| bytes).collect())
+    async fn rows<T: FromCells>(&self, sql: &str, values: &[Value<'_>]) -> Result<Vec<T>> {
+        let rows = self.backend.rows(sql, values).await?;
+        let typed = rows.into_iter().map(|row| T::from_cells(&mut row.into_iter())).collect::<Option<_>>();
+        typed.ok_or_else(|| failed("a stored row has a value of the wrong type"))
     }
 
     async fn records<T: DeserializeOwned>(&self, sql: &str, values: &[Value<'_>]) -> Result<Vec<T>> {
-        self.column(sql, values).await?.iter().map(|payload| decode(payload)).collect()
+        self.rows::<Vec<u8>>(sql, values).await?.into_iter().map(|payload| decode(&payload)).collect()
     }
 
     pub async fn runtimes<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
@@ -121,44 +115,83 @@ impl Store {
     }
 
     pub async fn conversations(&self, query: &ConversationQuery) -> Result<Vec<ConversationId>> {
-        let ((mut sql, mut values), way) = (query.select("id"), if query.newest_first { "DESC" } else { "ASC" });
+        let (mut sql, mut values) = query.select("id");
+        let way = if query.newest_first { "DESC" } else { "ASC" };
         sql += &format!(" ORDER BY {} {way}, id {way} LIMIT ?", query.sort_key());
         values.push(query.limit.map_or(i64::MAX, i64::from).into());
-        self.column(&sql, &values).await?.iter().map(|id| uuid(id).map(ConversationId)).collect()
+        Ok(self.rows(&sql, &values).await?.into_iter().map(ConversationId).collect())
     }
 
     pub async fn count_conversations(&self, query: &ConversationQuery) -> Result<u64> {
         let (sql, values) = query.select("count(*)");
-        Ok(self.rows::<(i64,)>(&sql, &values).await?.pop().map_or(0, |(count,)| count.cast_unsigned()))
+        Ok(self.rows(&sql, &values).await?.pop().map_or(0, i64::cast_unsigned))
     }
 
     /// The events from `after + 1` on, with no gaps: `limit` of them, or fewer if they are large or the log ends.
     pub async fn events(&self, conversation: ConversationId, after: u64, limit: u32) -> Result<Vec<Vec<u8>>> {
+        self.page_of_events("payload", conversation, after, limit).await
+    }
+
+    async fn page_of_events<T: FromCells>(
+        &self,
+        column: &str,
+        conversation: ConversationId,
+        after: u64,
+        limit: u32,
+    ) -> Result<Vec<T>> {
         // Neither database reads a payload to learn its length.
-        let sql = "SELECT payload FROM events WHERE conversation_id = ? AND seq > ? AND seq <= (SELECT max(seq) FROM \
+        let source = "FROM events WHERE conversation_id = ? AND seq > ? AND seq <= (SELECT max(seq) FROM \
                    (SELECT seq, sum(length(payload)) OVER (ORDER BY seq) - length(payload) AS earlier FROM events \
                    WHERE conversation_id = ? AND seq > ? AND seq <= ?) AS sizes WHERE earlier < ?) ORDER BY seq";
-        let (id, after) = (Value::from(&conversation.0), i64::try_from(after).unwrap_or(i64::MAX));
+        let id = Value::from(&conversation.0);
+        let after = i64::try_from(after).unwrap_or(i64::MAX);
         let last = after.saturating_add(limit.into());
-        self.column(sql, &[id, after.into(), id, after.into(), last.into(), PAGE_BYTES.into()]).await
+        self.rows(
+            &format!("SELECT {column} {source}"),
+            &[id, after.into(), id, after.into(), last.into(), PAGE_BYTES.into()],
+        )
+        .await
+    }
+
+    /// How many bytes `events` would give.
+    pub async fn events_bytes(&self, conversation: ConversationId, after: u64, limit: u32) -> Result<usize> {
+        let sizes: Vec<usize> = self.page_of_events("length(payload)", conversation, after, limit).await?;
+        Ok(sizes.into_iter().sum())
     }
 
     pub async fn action(&self, id: ActionId) -> Result<Option<StoredAction>> {
-        if matches!(&self.readers, Readers::Sqlite { committer, .. } if committer.rules_out(id)) {
+        if self.backend.rules_out(id) {
             return Ok(None);
         }
-        let sql = "SELECT owner, fingerprint, coalesce(outcome, payload) FROM actions \
+        let sql = "SELECT owner, fingerprint, coalesce(length(outcome), length(payload)) FROM actions \
                    LEFT JOIN events ON conversation_id = owner AND seq = outcome_seq WHERE id = ?";
-        type Blob = Option<Vec<u8>>;
-        let row: Option<(Vec<u8>, Blob, Blob)> = self.rows(sql, &[(&id.0).into()]).await?.pop();
-        let Some((owner, fingerprint, outcome)) = row else { return Ok(None) };
-        let fingerprint = fingerprint.as_deref().map(uuid).transpose()?;
-        Ok(Some(StoredAction { owner: uuid(&owner)?, fingerprint, outcome }))
+        let row = self.rows(sql, &[(&id.0).into()]).await?.pop();
+        Ok(row.map(|(owner, fingerprint, outcome_bytes)| StoredAction { owner, fingerprint, outcome_bytes }))
     }
 
-    /// The intents that have no outcome, in the order of their acceptance.
-    pub async fn unfinished_intents<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
-        self.records("SELECT intent FROM actions WHERE intent IS NOT NULL ORDER BY position", &[]).await
+    /// Its owner, and when it was accepted.
+    pub async fn acceptance(&self, id: ActionId) -> Result<Option<(Uuid, Timestamp)>> {
+        let sql = "SELECT owner, accepted_at FROM actions WHERE id = ?";
+        let row: Option<(Uuid, i64)> = self.rows(sql, &[(&id.0).into()]).await?.pop();
+        row.map(|(owner, at)| Ok((owner, Timestamp::from_microsecond(at).map_err(failed)?))).transpose()
+    }
+
+    /// For a conversation's action, its whole `observation` event.
+    pub async fn outcome(&self, id: ActionId) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT coalesce(outcome, payload) FROM actions \
+                   LEFT JOIN events ON conversation_id = owner AND seq = outcome_seq WHERE id = ?";
+        Ok(self.rows(sql, &[(&id.0).into()]).await?.pop().flatten())
+    }
+
+    /// The actions that have no outcome, in the order of their acceptance.
+    pub async fn unfinished_actions(&self) -> Result<Vec<ActionId>> {
+        let ids = self.rows("SELECT id FROM actions WHERE intent IS NOT NULL ORDER BY position", &[]).await?;
+        Ok(ids.into_iter().map(ActionId).collect())
+    }
+
+    /// `None` once the action has its outcome.
+    pub async fn intent(&self, id: ActionId) -> Result<Option<Vec<u8>>> {
+        Ok(self.rows("SELECT intent FROM actions WHERE id = ?", &[(&id.0).into()]).await?.pop().flatten())
     }
 
     pub async fn document<T: DeserializeOwned>(&self, kind: &str, key: &str) -> Result<Option<T>> {
@@ -173,5 +206,22 @@ impl Store {
         let sql = "SELECT body FROM documents WHERE kind = ? AND key >= ? AND key < ? ORDER BY key";
         let end = format!("{prefix}{}", char::MAX);
         self.records(sql, &[kind.into(), prefix.into(), end.as_str().into()]).await
+    }
+
+    /// Of a kind, those that start with `prefix`.
+    pub async fn document_keys(&self, kind: &str, prefix: &str) -> Result<Vec<String>> {
+        let sql = "SELECT key FROM documents WHERE kind = ? AND key >= ? AND key < ?";
+        let end = format!("{prefix}{}", char::MAX);
+        let keys: Vec<Vec<u8>> = self.rows(sql, &[kind.into(), prefix.into(), end.as_str().into()]).await?;
+        keys.into_iter().map(|key| String::from_utf8(key).map_err(failed)).collect()
+    }
+
+    /// A part of a document that is not JSON.
+    pub async fn document_bytes(&self, kind: &str, key: &str, range: Range<u32>) -> Result<Option<Vec<u8>>> {
+        let sql =
+            "SELECT substr(body, CAST(? AS INTEGER), CAST(? AS INTEGER)) FROM documents WHERE kind = ? AND key = ?";
+        let first = i64::from(range.start) + 1;
+        let length = i64::from(range.end - range.start);
+        Ok(self.rows(sql, &[first.into(), length.into(), kind.into(), key.into()]).await?.pop())
     }
 }

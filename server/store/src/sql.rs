@@ -1,15 +1,9 @@
 //! What lets one text of SQL serve both databases: it marks each value with `?`, and has `?` and `;` in no literal.
 
-use std::fmt::Write;
-
-use sqlx::{
-    Arguments, FromRow,
-    error::BoxDynError,
-    postgres::{PgArguments, PgRow},
-    sqlite::{SqliteArguments, SqliteRow},
-};
+use lifeboat_protocol::state::ExecutionStatus;
 use uuid::Uuid;
 
+/// What a statement is given.
 #[derive(Debug, Clone, Copy)]
 pub enum Value<'a> {
     Null,
@@ -19,10 +13,13 @@ pub enum Value<'a> {
     Text(&'a str),
 }
 
-/// A tuple of `i64`, `Vec<u8>` and options of them.
-pub trait Row: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin {}
-
-impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin> Row for T {}
+/// What a query gives. Text comes as bytes.
+#[derive(Debug)]
+pub enum Cell {
+    Null,
+    Integer(i64),
+    Bytes(Vec<u8>),
+}
 
 macro_rules! conversions {
     ($($source:ty => $convert:expr,)*) => {$(
@@ -41,51 +38,71 @@ conversions! {
     &'a Uuid => |id: &'a Uuid| Value::Bytes(id.as_bytes()),
     &'a Option<Uuid> => |id: &'a Option<Uuid>| id.as_ref().map_or(Value::Null, Value::from),
     &'a str => Value::Text,
+    &'a Cell => |cell: &'a Cell| match cell {
+        Cell::Null => Value::Null,
+        Cell::Integer(number) => Value::Integer(*number),
+        Cell::Bytes(bytes) => Value::Bytes(bytes),
+    },
 }
 
-pub fn sqlite_arguments(values: &[Value<'_>]) -> Result<SqliteArguments, BoxDynError> {
-    let mut arguments = SqliteArguments::default();
-    for value in values {
-        match *value {
-            Value::Null => arguments.add(None::<&[u8]>),
-            Value::Integer(number) => arguments.add(number),
-            Value::Bytes(bytes) => arguments.add(bytes),
-            Value::Text(text) => arguments.add(text),
-        }?;
+/// A value, or a tuple of them, that the next cells of a row hold. `None` if they hold something else.
+pub trait FromCells: Sized {
+    fn from_cells(cells: &mut std::vec::IntoIter<Cell>) -> Option<Self>;
+}
+
+impl FromCells for i64 {
+    fn from_cells(cells: &mut std::vec::IntoIter<Cell>) -> Option<Self> {
+        if let Cell::Integer(number) = cells.next()? { Some(number) } else { None }
     }
-    Ok(arguments)
 }
 
-pub fn postgres_arguments(values: &[Value<'_>]) -> Result<PgArguments, BoxDynError> {
-    let mut arguments = PgArguments::default();
-    for value in values {
-        match *value {
-            Value::Null => arguments.add(None::<&[u8]>),
-            Value::Integer(number) => arguments.add(number),
-            Value::Bytes(bytes) => arguments.add(bytes),
-            Value::Text(text) => arguments.add(text.as_bytes()),
-        }?;
+impl FromCells for usize {
+    fn from_cells(cells: &mut std::vec::IntoIter<Cell>) -> Option<Self> {
+        i64::from_cells(cells)?.try_into().ok()
     }
-    Ok(arguments)
 }
 
-/// With PostgreSQL's `$1`, `$2`, … for the marks.
-pub fn numbered(sql: &str) -> String {
-    let piece = |(number, piece): (usize, &str)| if number == 0 { piece.into() } else { format!("${number}{piece}") };
-    sql.split('?').enumerate().map(piece).collect()
-}
-
-/// Appends `(a, b, …)` for PostgreSQL. Bytes and text become hex digits, so nothing in them can be read as SQL.
-pub fn push_literals<'a>(sql: &mut String, values: impl IntoIterator<Item = Value<'a>>) {
-    sql.push('(');
-    for (index, value) in values.into_iter().enumerate() {
-        let comma = if index == 0 { "" } else { "," };
-        let _ = match value {
-            Value::Null => write!(sql, "{comma}NULL"),
-            Value::Integer(number) => write!(sql, "{comma}{number}"),
-            Value::Bytes(bytes) => write!(sql, r"{comma}E'\\x{}'", hex::encode(bytes)),
-            Value::Text(text) => write!(sql, r"{comma}E'\\x{}'", hex::encode(text)),
-        };
+impl FromCells for Vec<u8> {
+    fn from_cells(cells: &mut std::vec::IntoIter<Cell>) -> Option<Self> {
+        if let Cell::Bytes(bytes) = cells.next()? { Some(bytes) } else { None }
     }
-    sql.push(')');
+}
+
+impl FromCells for Uuid {
+    fn from_cells(cells: &mut std::vec::IntoIter<Cell>) -> Option<Self> {
+        Uuid::from_slice(&Vec::from_cells(cells)?).ok()
+    }
+}
+
+impl<T: FromCells> FromCells for Option<T> {
+    fn from_cells(cells: &mut std::vec::IntoIter<Cell>) -> Option<Self> {
+        match cells.as_slice().first()? {
+            Cell::Null => cells.next().map(|_| None),
+            Cell::Integer(_) | Cell::Bytes(_) => T::from_cells(cells).map(Some),
+        }
+    }
+}
+
+impl<A: FromCells, B: FromCells> FromCells for (A, B) {
+    fn from_cells(cells: &mut std::vec::IntoIter<Cell>) -> Option<Self> {
+        Some((A::from_cells(cells)?, B::from_cells(cells)?))
+    }
+}
+
+impl<A: FromCells, B: FromCells, C: FromCells> FromCells for (A, B, C) {
+    fn from_cells(cells: &mut std::vec::IntoIter<Cell>) -> Option<Self> {
+        Some((A::from_cells(cells)?, B::from_cells(cells)?, C::from_cells(cells)?))
+    }
+}
+
+pub fn status_name(status: ExecutionStatus) -> &'static str {
+    match status {
+        ExecutionStatus::Idle => "idle",
+        ExecutionStatus::Running => "running",
+        ExecutionStatus::Paused => "paused",
+        ExecutionStatus::WaitingForConfirmation => "waiting_for_confirmation",
+        ExecutionStatus::Finished => "finished",
+        ExecutionStatus::Error => "error",
+        ExecutionStatus::Stuck => "stuck",
+    }
 }

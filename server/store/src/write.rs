@@ -7,7 +7,10 @@ use lifeboat_protocol::{ActionId, ConversationId, Result, RuntimeId, state::Exec
 use serde::Serialize;
 use uuid::Uuid;
 
-use crate::{encode, read::status_name, sql::Value};
+use crate::{
+    json::encode,
+    sql::{Value, status_name},
+};
 
 const LIGHT_BYTES: usize = 32 * 1024;
 
@@ -34,6 +37,12 @@ pub enum Write {
         at: Timestamp,
         payload: Vec<u8>,
     },
+    /// Changes an event that is stored already.
+    ReplaceEvent {
+        conversation: ConversationId,
+        seq: u64,
+        payload: Vec<u8>,
+    },
     /// `owner` is the conversation, or else the runtime.
     Intent {
         id: ActionId,
@@ -42,6 +51,8 @@ pub enum Write {
         at: Timestamp,
         intent: Vec<u8>,
     },
+    /// Does nothing to an action that has its outcome.
+    ReplaceIntent(ActionId, Vec<u8>),
     Outcome(ActionId, Outcome),
     /// Forgets runtimes' own finished actions. A conversation's go with the conversation.
     ExpireActions {
@@ -82,12 +93,24 @@ impl Write {
             Self::PutRuntime { record: bytes, .. }
             | Self::PutConversation { state: bytes, .. }
             | Self::Append { payload: bytes, .. }
+            | Self::ReplaceEvent { payload: bytes, .. }
             | Self::Intent { intent: bytes, .. }
+            | Self::ReplaceIntent(_, bytes)
             | Self::Outcome(_, Outcome::Payload(bytes))
             | Self::PutDocument { body: bytes, .. } => bytes.len() <= LIGHT_BYTES,
             Self::Outcome(_, Outcome::Event(_)) | Self::DeleteDocument { .. } => true,
             Self::DeleteRuntime(_) | Self::DeleteConversation(_) | Self::ExpireActions { .. } => false,
         }
+    }
+
+    /// Whether `commit` gives room back, and so may be made in a store that is full.
+    pub(crate) fn frees_room(commit: &[Self]) -> bool {
+        let deletes_much = |write: &Self| {
+            matches!(write, Self::DeleteRuntime(_) | Self::DeleteConversation(_) | Self::ExpireActions { .. })
+        };
+        let is_work = |write: &Self| matches!(write, Self::Append { .. } | Self::Intent { .. } | Self::Outcome(..));
+        let deletes_a_document = commit.iter().any(|write| matches!(write, Self::DeleteDocument { .. }));
+        commit.iter().any(deletes_much) || (deletes_a_document && !commit.iter().any(is_work))
     }
 
     /// Adds this write's values to `values`, and returns its SQL.
@@ -132,6 +155,15 @@ impl Write {
             Self::DeleteConversation(id) => delete_with_belongings!("conversations", &id.0),
             Self::Append { conversation, seq, at, payload } => {
                 with!("INSERT INTO events VALUES (?, ?, ?, ?);", &conversation.0, i64::try_from(*seq)?, *at, payload)
+            }
+            Self::ReplaceEvent { conversation, seq, payload } => with!(
+                "UPDATE events SET payload = ? WHERE conversation_id = ? AND seq = ?;",
+                payload,
+                &conversation.0,
+                i64::try_from(*seq)?
+            ),
+            Self::ReplaceIntent(id, intent) => {
+                with!("UPDATE actions SET intent = ? WHERE id = ? AND intent IS NOT NULL;", intent, &id.0)
             }
             Self::Intent { id, owner, fingerprint, at, intent } => with!(
                 "INSERT INTO actions (id, owner, fingerprint, accepted_at, intent) VALUES (?, ?, ?, ?, ?);",

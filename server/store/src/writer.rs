@@ -1,51 +1,29 @@
 //! The one writer. Commits that wait together share one transaction, and so one sync.
 
 use std::{
-    sync::Arc,
+    sync::Weak,
     time::{Duration, Instant},
 };
 
-use lifeboat_protocol::{Error, Result};
+use lifeboat_protocol::Result;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
 
-use crate::{Write, failed};
+use crate::{
+    backend::{Backend, Commit, Failure},
+    error::failed,
+    write::Write,
+};
 
 /// Bounds the wait of the first commit in a batch.
 const BATCH: usize = 128;
-/// Between tries to reach a database that is away.
-pub const RETRY: Duration = Duration::from_millis(100);
+/// Between steps of the backend's upkeep.
+const UPKEEP_PAUSE: Duration = Duration::from_millis(100);
 
-pub struct Commit {
-    pub writes: Arc<[Write]>,
-    done: oneshot::Sender<Result<()>>,
-}
-
-pub enum Failure {
-    /// One of the writes may be to blame.
-    Refused(Error),
-    Unavailable(Error),
-}
-
-impl Failure {
-    pub fn refused(error: impl std::fmt::Display) -> Self {
-        Self::Refused(failed(error))
-    }
-
-    pub fn into_error(self) -> Error {
-        let (Self::Refused(error) | Self::Unavailable(error)) = self;
-        error
-    }
-}
-
-pub trait Transact: Send + 'static {
-    fn transact(&mut self, commits: &[Commit]) -> impl Future<Output = Result<(), Failure>> + Send;
-
-    /// One try at what a failure left to do. True once nothing is left.
-    fn mend(&mut self) -> impl Future<Output = bool> + Send {
-        async { true }
-    }
-}
+type Reply = oneshot::Sender<Result<()>>;
 
 /// Since the store was opened.
 #[derive(Debug, Clone, Copy, Default)]
@@ -57,38 +35,34 @@ pub struct CommitTotals {
 }
 
 pub struct Writer {
-    queue: mpsc::UnboundedSender<Commit>,
+    queue: mpsc::UnboundedSender<(Commit, Reply)>,
     totals: Mutex<CommitTotals>,
 }
 
 impl Writer {
-    pub fn spawn(mut database: impl Transact) -> Self {
-        let (sender, mut queue) = mpsc::unbounded_channel::<Commit>();
+    /// The task holds the backend only while it works, so dropping the store lets go of the database at once.
+    pub fn spawn(backend: Weak<dyn Backend>) -> Self {
+        let (sender, mut queue) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             let mut batch = Vec::new();
-            while queue.recv_many(&mut batch, BATCH).await > 0 {
-                let together = database.transact(&batch).await;
-                // One bad commit must not fail those that shared its transaction.
-                let apart = matches!(together, Err(Failure::Refused(_))) && batch.len() > 1;
-                let together = together.map_err(Failure::into_error);
-                for commit in batch.drain(..) {
-                    let result = match apart {
-                        true => database.transact(std::slice::from_ref(&commit)).await.map_err(Failure::into_error),
-                        false => together.clone(),
-                    };
-                    let _ = commit.done.send(result);
+            let mut upkeep_is_done = true;
+            loop {
+                let next = queue.recv_many(&mut batch, BATCH);
+                let received = if upkeep_is_done { Ok(next.await) } else { timeout(UPKEEP_PAUSE, next).await };
+                let Some(backend) = backend.upgrade().filter(|_| received != Ok(0)) else { break };
+                if !batch.is_empty() {
+                    write(&*backend, batch.drain(..).unzip()).await;
                 }
-                while queue.is_empty() && !queue.is_closed() && !database.mend().await {
-                    tokio::time::sleep(RETRY).await;
-                }
+                upkeep_is_done = queue.is_empty() && backend.upkeep().await;
             }
         });
         Self { queue: sender, totals: Mutex::default() }
     }
 
     pub async fn commit(&self, writes: Vec<Write>) -> Result<()> {
-        let ((done, result), asked) = (oneshot::channel(), Instant::now());
-        let _ = self.queue.send(Commit { writes: writes.into(), done });
+        let asked = Instant::now();
+        let (reply, result) = oneshot::channel();
+        let _ = self.queue.send((writes.into(), reply));
         let result = result.await.unwrap_or_else(|_| Err(failed("the store is closed")));
         let mut totals = self.totals.lock();
         totals.count += 1;
@@ -99,5 +73,25 @@ impl Writer {
 
     pub fn totals(&self) -> CommitTotals {
         *self.totals.lock()
+    }
+}
+
+async fn write(backend: &dyn Backend, (commits, replies): (Vec<Commit>, Vec<Reply>)) {
+    match backend.transact(&commits).await {
+        // One bad commit must not fail those that shared its transaction.
+        Err(Failure::Refused(_)) if commits.len() > 1 => {
+            for (commit, reply) in commits.into_iter().zip(replies) {
+                let result = backend.transact(&[commit]).await;
+                let _ = reply.send(result.map_err(Failure::into_error));
+            }
+        }
+        result => {
+            // Before the replies, since a caller counts the payload's memory as free once it has its reply.
+            drop(commits);
+            let result = result.map_err(Failure::into_error);
+            for reply in replies {
+                let _ = reply.send(result.clone());
+            }
+        }
     }
 }

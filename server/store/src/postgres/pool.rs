@@ -1,115 +1,124 @@
-//! Connections, and statements that are safe to repeat. sqlx's pool would hide why a connection failed, and spend a
-//! round trip on each one that comes back.
+//! A few connections, and statements that are safe to repeat.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use lifeboat_protocol::{Error, Result};
 use parking_lot::Mutex;
-use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection};
 use tokio::{
     sync::Semaphore,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
+use tokio_postgres::SimpleQueryMessage;
 
-use super::DatabaseUrl;
+use super::{
+    connection::{Attempt, Connection, Fault, in_time, typed},
+    url::DatabaseUrl,
+};
 use crate::{
-    failed,
-    sql::{Row, Value, numbered, postgres_arguments},
-    writer::RETRY,
+    error::failed,
+    sql::{Cell, FromCells, Value},
 };
 
+/// Between tries to reach a database that is away.
+pub const RETRY: Duration = Duration::from_millis(100);
+/// PostgreSQL does not say when it has room again, so it counts as full for this long after it last said so.
+const FULL_FOR: Duration = Duration::from_secs(30);
+const DISK_FULL: &str = "53100";
 /// Each is a process of PostgreSQL's. Reads are short.
 const CONNECTIONS: usize = 4;
-/// A connection that is silent for this long is given up: the network may have dropped it without a word.
-const SILENCE: Duration = Duration::from_secs(10);
-/// A standby is refused, as its reads may be stale. A wait for a lock ends before we give the connection up: PostgreSQL
-/// would not notice that, and each try would leave one more process waiting.
-const SESSION: &str = "DO $$ BEGIN
-    IF current_setting('transaction_read_only') = 'on' THEN
-        RAISE 'this server is read-only; name the primary' USING ERRCODE = '25006';
-    END IF;
-    IF current_setting('synchronous_commit') = 'off' THEN
-        SET synchronous_commit = on;
-    END IF;
-    SET lock_timeout = '5s';
-END $$";
+/// How often two connections are asked who serves them. A busy pooler may by chance give each its own, but not for long.
+const SESSION_PROBES: usize = 8;
 
 pub struct Pool {
     pub url: DatabaseUrl,
     /// How long a database that is away is waited for.
     pub patience: Duration,
-    idle: Mutex<Vec<PgConnection>>,
+    idle: Mutex<Vec<Connection>>,
     turns: Semaphore,
+    last_full: Mutex<Option<Instant>>,
 }
 
 impl Pool {
     pub fn new(url: DatabaseUrl, patience: Duration) -> Self {
-        Self { url, patience, idle: Mutex::default(), turns: Semaphore::new(CONNECTIONS) }
+        Self { url, patience, idle: Mutex::default(), turns: Semaphore::new(CONNECTIONS), last_full: Mutex::default() }
     }
 
     /// Waits through an outage.
-    pub async fn rows<T: Row>(&self, sql: &str, values: &[Value<'_>]) -> Result<Vec<T>> {
-        self.patiently(self.patience, || self.try_rows(sql, values)).await
+    pub async fn cells(&self, sql: &str, values: &[Value<'_>]) -> Result<Vec<Vec<Cell>>> {
+        self.patiently(self.patience, || self.try_cells(sql, values)).await
+    }
+
+    /// The same.
+    pub async fn rows<T: FromCells>(&self, sql: &str, values: &[Value<'_>]) -> Result<Vec<T>> {
+        typed(self.cells(sql, values).await?).map_err(|fault| self.failed(fault))
     }
 
     pub async fn patiently<T, F>(&self, patience: Duration, attempt: impl Fn() -> F) -> Result<T>
     where
-        F: Future<Output = sqlx::Result<T>>,
+        F: Future<Output = Attempt<T>>,
     {
         let began = Instant::now();
         loop {
             match attempt().await {
-                Err(error) if is_passing(&error) && began.elapsed() < patience => sleep(RETRY).await,
-                result => return result.map_err(|error| self.failed(error)),
+                Err(fault) if fault.is_passing() && began.elapsed() < patience => sleep(RETRY).await,
+                result => return result.map_err(|fault| self.failed(fault)),
             }
         }
     }
 
-    pub async fn try_rows<T: Row>(&self, sql: &str, values: &[Value<'_>]) -> sqlx::Result<Vec<T>> {
+    pub async fn try_cells(&self, sql: &str, values: &[Value<'_>]) -> Attempt<Vec<Vec<Cell>>> {
         let _turn = in_time(async { Ok(self.turns.acquire().await) }).await?;
         let idle = self.idle.lock().pop();
         let mut connection = match idle {
             Some(connection) => connection,
-            None => self.connect().await?,
+            None => Connection::open(&self.url).await?,
         };
-        let arguments = postgres_arguments(values).map_err(sqlx::Error::Encode)?;
-        let query = sqlx::query_as_with(AssertSqlSafe(numbered(sql)), arguments);
-        let rows = in_time(query.fetch_all(&mut connection)).await;
+        let rows = in_time(connection.cells(sql, values)).await;
         match &rows {
             // Whatever ended this connection has most likely ended the others.
-            Err(error) if is_passing(error) => self.idle.lock().clear(),
-            _ => self.idle.lock().push(connection),
+            Err(fault) if fault.is_passing() => self.idle.lock().clear(),
+            _ => self.idle.lock().extend(connection.is_worth_keeping().then_some(connection)),
         }
         rows
     }
 
-    pub async fn connect(&self) -> sqlx::Result<PgConnection> {
-        in_time(async {
-            let mut connection = self.url.0.connect().await?;
-            sqlx::raw_sql(SESSION).execute(&mut connection).await?;
-            Ok(connection)
-        })
-        .await
+    /// A connection, once it is known to have a session of its own. Commits rely on its settings and its statements.
+    pub async fn first_connection(&self) -> Attempt<Connection> {
+        let connections = [Connection::open(&self.url).await?, Connection::open(&self.url).await?];
+        let mut processes = Vec::new();
+        for connection in connections.iter().cycle().take(SESSION_PROBES) {
+            let answer =
+                in_time(async { Ok(connection.client.simple_query("SELECT pg_backend_pid()").await?) }).await?;
+            processes.extend(answer.iter().find_map(|message| match message {
+                SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
+                _ => None,
+            }));
+        }
+        if !processes.windows(3).all(|three| three[0] != three[1] && three[0] == three[2]) {
+            return Err(Fault::lasting(
+                "this is a pooler in transaction mode, which shares sessions; name the database itself, or a pooler in \
+                 session mode",
+            ));
+        }
+        let [first, _] = connections;
+        Ok(first)
+    }
+
+    /// Remembers a refusal for want of room.
+    pub fn note_refusal(&self, fault: &Fault) {
+        if fault.has_code(&[DISK_FULL]) {
+            *self.last_full.lock() = Some(Instant::now());
+        }
+    }
+
+    pub fn check_room(&self) -> Result<()> {
+        match self.last_full.lock().is_some_and(|at| at.elapsed() < FULL_FOR) {
+            true => Err(self.failed("the database's disk is full")),
+            false => Ok(()),
+        }
     }
 
     pub fn failed(&self, error: impl std::fmt::Display) -> Error {
         failed(format!("{}: {error}", self.url))
     }
-}
-
-pub async fn in_time<T>(work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
-    let silent = || io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} s", SILENCE.as_secs()));
-    timeout(SILENCE, work).await.map_err(|_| silent())?
-}
-
-pub fn has_code(error: &sqlx::Error, starts: &[&str]) -> bool {
-    let code = error.as_database_error().and_then(|error| error.code());
-    code.is_some_and(|code| starts.iter().any(|start| code.starts_with(start)))
-}
-
-/// Whether a new connection may do better. If so, what was sent may or may not have taken effect.
-pub fn is_passing(error: &sqlx::Error) -> bool {
-    // A broken connection; a standby; a clash of transactions; too many connections; a lock; stopping or starting.
-    has_code(error, &["08", "25006", "40", "53300", "55P03", "57P"])
-        || matches!(error, sqlx::Error::Io(_) | sqlx::Error::Protocol(_))
 }

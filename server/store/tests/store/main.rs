@@ -14,7 +14,8 @@ const TALK: ConversationId = ConversationId(Uuid::from_u128(1));
 const ACTION: ActionId = ActionId(Uuid::from_u128(2));
 
 fn conversation() -> Write {
-    let (created_at, status) = (Timestamp::now(), ExecutionStatus::Idle);
+    let created_at = Timestamp::now();
+    let status = ExecutionStatus::Idle;
     Write::PutConversation { id: TALK, runtime: Uuid::nil().into(), created_at, status, state: b"{}".into() }
 }
 
@@ -38,10 +39,12 @@ async fn a_bad_commit_leaves_nothing_and_spares_those_batched_with_it(store: &St
 
 async fn an_intent_is_unfinished_until_its_outcome_is_stored(store: &Store) -> Result<()> {
     store.commit(vec![conversation(), intent()]).await?;
-    assert_eq!(store.unfinished_intents::<u8>().await?, [7]);
+    assert_eq!(store.unfinished_actions().await?, [ACTION]);
+    assert_eq!(store.intent(ACTION).await?, Some(b"7".into()));
     store.commit(vec![event(1, "done"), Write::Outcome(ACTION, Outcome::Event(1))]).await?;
-    assert!(store.unfinished_intents::<u8>().await?.is_empty());
-    assert_eq!(store.action(ACTION).await?.and_then(|action| action.outcome), Some(b"done".into()));
+    assert!(store.unfinished_actions().await?.is_empty() && store.intent(ACTION).await?.is_none());
+    assert_eq!(store.action(ACTION).await?.and_then(|action| action.outcome_bytes), Some(4));
+    assert_eq!(store.outcome(ACTION).await?, Some(b"done".into()));
     Ok(())
 }
 
@@ -60,6 +63,10 @@ async fn a_page_of_events_ends_at_its_limit_or_its_size(store: &Store) -> Result
     store.commit(vec![conversation(), event(1, "a"), event(2, "b"), event(3, &large), event(4, "d")]).await?;
     for (after, limit, length) in [(0, 2, 2), (0, 9, 3), (3, 9, 1), (4, 9, 0), (u64::MAX, 9, 0)] {
         assert_eq!(store.events(TALK, after, limit).await?.len(), length, "after {after}");
+        assert_eq!(
+            store.events_bytes(TALK, after, limit).await?,
+            store.events(TALK, after, limit).await?.concat().len()
+        );
     }
     assert_eq!(store.conversation(TALK).await?.and_then(|stored| stored.last_event).map(|(seq, _)| seq), Some(4));
     Ok(())
@@ -106,11 +113,18 @@ async fn any_text_is_a_key_and_keys_sort_by_their_bytes(store: &Store) -> Result
     Ok(())
 }
 
+async fn any_large_payload_comes_back_as_it_was(store: &Store) -> Result<()> {
+    let payloads = [r"'); \' \\ '' $$ ?".repeat(100_000) + "\\", "é\0'".repeat(400_000)];
+    store.commit(vec![conversation(), event(1, &payloads[0]), event(2, &payloads[1])]).await?;
+    assert!(store.events(TALK, 0, 2).await? == payloads.map(String::into_bytes));
+    Ok(())
+}
+
 async fn a_runtimes_finished_actions_expire(store: &Store) -> Result<()> {
     let runtime = Write::PutRuntime { id: TALK.0.into(), record: b"1".into() };
     store.commit(vec![runtime, intent(), Write::ExpireActions { before: Timestamp::MAX }]).await?;
     store.commit(vec![Write::Outcome(ACTION, Outcome::Payload(b"done".into()))]).await?;
-    assert_eq!(store.action(ACTION).await?.and_then(|action| action.outcome), Some(b"done".into()));
+    assert_eq!(store.outcome(ACTION).await?, Some(b"done".into()));
     store.commit(vec![Write::ExpireActions { before: Timestamp::MAX }]).await?;
     assert!(store.action(ACTION).await?.is_none());
     assert_eq!(store.runtimes::<u8>().await?, [1]);
@@ -144,5 +158,6 @@ on_both_databases!(
     a_page_of_events_ends_at_its_limit_or_its_size,
     conversations_are_found_by_every_filter,
     any_text_is_a_key_and_keys_sort_by_their_bytes,
+    any_large_payload_comes_back_as_it_was,
     a_runtimes_finished_actions_expire,
 );

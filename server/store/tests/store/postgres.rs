@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use lifeboat_protocol::Code;
-use lifeboat_store::{Claim, Database, Standing, Store};
+use lifeboat_store::{Database, LeaseState, Replica, Store};
 use lifeboat_tests::{PATIENCE, Postgres, eventually, in_time};
 use parking_lot::Mutex;
 use tokio::{
@@ -20,8 +20,9 @@ pub async fn open(url: &str, term: u64) -> Result<(Store, CancellationToken)> {
 }
 
 async fn open_with(url: &str, term: u64, patience: Duration) -> Result<(Store, CancellationToken)> {
-    let (database, void) = (connect(url, patience).await?, CancellationToken::new());
-    Ok((database.open(term, void.clone()).await?, void))
+    let database = connect(url, patience).await?;
+    let term_over = CancellationToken::new();
+    Ok((database.open(term, term_over.clone()).await?, term_over))
 }
 
 async fn connect(url: &str, patience: Duration) -> Result<Database> {
@@ -36,7 +37,9 @@ enum Cut {
 
 /// A proxy that breaks the connection at the next commit, once for each cut that it is given.
 async fn cutter(postgres: &Postgres) -> Result<(String, Arc<Mutex<Option<Cut>>>)> {
-    let (listener, port, cut) = (TcpListener::bind("127.0.0.1:0").await?, postgres.port, Arc::<Mutex<_>>::default());
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let port = postgres.port;
+    let cut = Arc::<Mutex<_>>::default();
     let url = postgres.url().replace(&format!(":{port}/"), &format!(":{}/", listener.local_addr()?.port()));
     let next = cut.clone();
     tokio::spawn(async move {
@@ -48,9 +51,11 @@ async fn cutter(postgres: &Postgres) -> Result<(String, Arc<Mutex<Option<Cut>>>)
 }
 
 async fn relay(mut client: TcpStream, port: u16, next: Arc<Mutex<Option<Cut>>>) -> Result<()> {
-    let (mut server, mut cut) = (TcpStream::connect(("127.0.0.1", port)).await?, None);
+    let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
+    let mut cut = None;
     loop {
-        let (mut asked, mut answered) = (Vec::with_capacity(1 << 16), Vec::with_capacity(1 << 16));
+        let mut asked = Vec::with_capacity(1 << 16);
+        let mut answered = Vec::with_capacity(1 << 16);
         let length = tokio::select! {
             length = client.read_buf(&mut asked) => length?,
             length = server.read_buf(&mut answered) => length?,
@@ -70,7 +75,7 @@ async fn relay(mut client: TcpStream, port: u16, next: Arc<Mutex<Option<Cut>>>) 
 async fn a_lost_commit_a_lost_answer_and_a_crash_neither_drop_nor_double_an_event() -> Result<()> {
     let mut postgres = Postgres::start().await?;
     let (url, next) = cutter(&postgres).await?;
-    let (store, void) = open(&url, 1).await?;
+    let (store, term_over) = open(&url, 1).await?;
     store.commit(vec![conversation()]).await?;
     for (seq, cut) in [(1, Cut::BeforeItsAnswer), (2, Cut::BeforeTheCommit), (3, Cut::BeforeItsAnswer)] {
         *next.lock() = Some(cut);
@@ -82,7 +87,7 @@ async fn a_lost_commit_a_lost_answer_and_a_crash_neither_drop_nor_double_an_even
         tokio::join!(store.commit(vec![event(4, "4")]), store.events(TALK, 0, 3), postgres.resume());
     started.and(Ok(committed?))?;
     assert_eq!((read?.len(), store.events(TALK, 0, 9).await?.concat()), (3, b"1234".to_vec()));
-    assert!(!void.is_cancelled());
+    assert!(!term_over.is_cancelled());
     Ok(())
 }
 
@@ -90,18 +95,18 @@ async fn a_lost_commit_a_lost_answer_and_a_crash_neither_drop_nor_double_an_even
 async fn a_commit_that_was_reported_failed_either_never_lands_or_voids_the_store() -> Result<()> {
     let mut postgres = Postgres::start().await?;
     let (url, next) = cutter(&postgres).await?;
-    let (store, void) = open_with(&url, 1, Duration::ZERO).await?;
+    let (store, term_over) = open_with(&url, 1, Duration::ZERO).await?;
     store.commit(vec![conversation()]).await?;
     postgres.stop().await?;
     assert_eq!(store.commit(vec![event(1, "lost")]).await.map_err(|error| error.code), Err(Code::StoreFailed));
     assert_eq!(store.events(TALK, 0, 9).await.map_err(|error| error.code), Err(Code::StoreFailed));
     postgres.resume().await?;
     store.commit(vec![event(1, "kept")]).await?;
-    assert!(!void.is_cancelled());
+    assert!(!term_over.is_cancelled());
 
     *next.lock() = Some(Cut::BeforeItsAnswer);
     assert!(store.commit(vec![event(2, "landed")]).await.is_err());
-    in_time("the store to void itself", void.cancelled()).await?;
+    in_time("the store to void itself", term_over.cancelled()).await?;
     assert_eq!(store.events(TALK, 0, 9).await?.concat(), b"keptlanded");
     Ok(())
 }
@@ -121,20 +126,53 @@ async fn nothing_is_read_from_a_standby() -> Result<()> {
 async fn a_later_term_ends_the_earlier_ones_lease_and_commits() -> Result<()> {
     let postgres = Postgres::start().await?;
     let database = connect(&postgres.url(), PATIENCE).await?;
-    let claim = |name: &str| Claim { replica: name.into(), url: name.into(), keys: String::new() };
-    assert_eq!(database.take_lease(0, &claim("old"), PATIENCE).await?, Some(1));
-    let (old, void) = open(&postgres.url(), 1).await?;
+    let candidate = |name: &str| Replica { name: name.into(), url: name.into(), keys: String::new() };
+    let first = database.take_lease(0, &candidate("old"), PATIENCE).await?.unwrap();
+    let (old, term_over) = open(&postgres.url(), first).await?;
     old.commit(vec![conversation()]).await?;
-    assert_eq!(database.take_lease(1, &claim("new"), PATIENCE).await?, None);
-    assert!(database.renew_lease(1, Duration::ZERO).await?);
-    eventually("it expires", async || Ok(database.lease().await?.standing == Standing::Expired)).await?;
-    assert_eq!(database.take_lease(1, &claim("new"), PATIENCE).await?, Some(2));
-    assert!(!database.renew_lease(1, PATIENCE).await?);
+    assert_eq!(database.take_lease(first, &candidate("new"), PATIENCE).await?, None);
+    assert!(database.renew_lease(first, Duration::ZERO).await?);
+    eventually("it expires", async || Ok(database.lease().await?.state == LeaseState::Expired)).await?;
+    let second = database.take_lease(first, &candidate("new"), PATIENCE).await?.unwrap();
+    assert!(second > first);
+    assert!(!database.renew_lease(first, PATIENCE).await?);
 
-    let (new, _) = open(&postgres.url(), 2).await?;
-    assert!(old.commit(vec![event(1, "old")]).await.is_err() && void.is_cancelled());
-    assert!(open(&postgres.url(), 1).await.is_err());
+    let (new, _) = open(&postgres.url(), second).await?;
+    assert!(old.commit(vec![event(1, "old")]).await.is_err() && term_over.is_cancelled());
+    assert!(open(&postgres.url(), first).await.is_err());
     new.commit(vec![event(1, "new")]).await?;
     assert_eq!((new.instance(), new.events(TALK, 0, 9).await?.concat()), (old.instance(), b"new".to_vec()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_database_that_lacks_the_latest_terms_still_begins_a_later_one() -> Result<()> {
+    let candidate = Replica { name: "one".into(), url: "one".into(), keys: String::new() };
+    let primary = Postgres::start().await?;
+    let database = connect(&primary.url(), PATIENCE).await?;
+    let mut term = 0;
+    for _ in 0..3 {
+        term = database.take_lease(term, &candidate, PATIENCE).await?.unwrap();
+    }
+    let behind = Postgres::start().await?;
+    let next = connect(&behind.url(), PATIENCE).await?.take_lease(0, &candidate, PATIENCE).await?;
+    assert!(next > Some(term), "{next:?} after {term}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_database_that_says_its_disk_is_full_has_no_room() -> Result<()> {
+    let postgres = Postgres::start().await?;
+    let (store, _) = open(&postgres.url(), 1).await?;
+    let refuse = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS \
+                  $$ BEGIN RAISE 'no space left' USING ERRCODE = 'disk_full'; END $$; \
+                  CREATE TRIGGER full_disk BEFORE INSERT ON events EXECUTE FUNCTION refuse()";
+    let (client, socket) = tokio_postgres::connect(&postgres.url(), tokio_postgres::NoTls).await?;
+    tokio::spawn(socket);
+    client.batch_execute(refuse).await?;
+    store.commit(vec![conversation()]).await?;
+    store.check_room().await?;
+    assert!(store.commit(vec![event(1, "refused")]).await.is_err());
+    assert_eq!(store.check_room().await.map_err(|error| error.code), Err(Code::StoreFailed));
     Ok(())
 }

@@ -19,8 +19,10 @@ async fn a_directory_serves_one_store_at_a_time_and_keeps_its_instance() -> Resu
 
 #[tokio::test]
 async fn a_backup_of_an_open_store_is_a_store_and_overwrites_nothing() -> Result<()> {
-    let (directory, elsewhere) = (tempfile::tempdir()?, tempfile::tempdir()?);
-    let (store, file) = (Store::open(directory.path()).await?, elsewhere.path().join("lifeboat.db"));
+    let directory = tempfile::tempdir()?;
+    let elsewhere = tempfile::tempdir()?;
+    let store = Store::open(directory.path()).await?;
+    let file = elsewhere.path().join("lifeboat.db");
     store.commit(vec![conversation(), event(1, "a")]).await?;
     backup(directory.path(), &file).await?;
     store.commit(vec![event(2, "b")]).await?;
@@ -37,7 +39,8 @@ async fn commits_are_whole_and_seen_at_once_on_whichever_thread_they_are_made() 
     let store = Store::open(directory.path()).await?;
     store.commit(vec![conversation()]).await?;
     for seq in 1..=60 {
-        let (id, payload) = (ActionId(Uuid::new_v4()), if seq % 20 == 0 { "x".repeat(100_000) } else { "x".into() });
+        let id = ActionId(Uuid::new_v4());
+        let payload = if seq % 20 == 0 { "x".repeat(100_000) } else { "x".into() };
         let intent = || Write::Intent { id, owner: TALK.0, fingerprint: None, at: Timestamp::now(), intent: vec![] };
         if seq % 15 == 0 {
             assert!(store.commit(vec![intent(), event(seq - 1, "taken")]).await.is_err());

@@ -27,10 +27,12 @@ pub fn explain(input: &[u8], now: Timestamp, policy: &Policy) -> Explanation {
 }
 
 fn failure_in(text: &str, now: Timestamp, policy: &Policy) -> Option<Failure> {
-    let (mut rest, mut last) = (text.trim_start_matches('\u{feff}'), None);
+    let mut rest = text.trim_start_matches('\u{feff}');
+    let mut last = None;
     // curl also prints the heads of a proxy's tunnel, a `100 Continue` and each redirect.
     while let Some((head, body)) = split_head(rest.trim_start()) {
-        (rest, last) = (body, Some(head));
+        rest = body;
+        last = Some(head);
     }
     match last {
         Some(Head { status, headers }) => classify::http(status, &headers, rest, now, policy.zone()),

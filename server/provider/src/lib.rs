@@ -20,10 +20,12 @@ pub use explain::{Explanation, explain};
 pub use failure::{Failure, Reset};
 pub use lifeboat_protocol::provider::FailureClass;
 pub use model::{
-    catalog::{known_models, providers},
+    catalog::providers,
     client::Client,
     llm::Llm,
-    message::{Assistant, Content, Delta, Finish, Message, Reply, Thoughts, Tool, ToolCall, Usage},
+    message::{Assistant, Content, Delta, Finish, Message, Repair, Reply, Thoughts, Tool, ToolCall, Usage},
+    repair::repair,
+    table::known_models,
 };
 pub use policy::{Decision, Policy, Settings, Wait};
 pub use watch::{Step, Watch};

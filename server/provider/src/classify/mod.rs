@@ -8,6 +8,7 @@ pub(crate) mod screen;
 mod time;
 mod wording;
 
+use lifeboat_protocol::text::head;
 use regex::Regex;
 pub(crate) use reply::error_in;
 pub use reply::http;
@@ -28,8 +29,4 @@ use pattern;
 fn compile(alternatives: &[&str]) -> Regex {
     let source = alternatives.join("|").replace(r"\b", r"(?-u:\b)").replace(r"\d", "[0-9]");
     Regex::new(&source).expect("patterns are constants, and the tests compile each")
-}
-
-fn head(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
 }

@@ -13,7 +13,7 @@ const WORDING_BYTES: usize = 16 * 1024;
 /// Far more than any provider sends. Each reset header is paired with another by a search.
 const HEADERS_READ: usize = 256;
 /// Fields that repeat the prompt or the model's words, which say nothing of the failure.
-const ECHOES: [&str; 5] = ["input", "flagged_input", "failed_generation", "delta", "content"];
+const ECHOED_FIELDS: [&str; 5] = ["input", "flagged_input", "failed_generation", "delta", "content"];
 
 pattern! { TAG = r"<[^<>]*>" }
 
@@ -35,10 +35,12 @@ pub fn http(status: u16, headers: &[(&str, &str)], body: &str, now: Timestamp, z
         None => text = TAG.replace_all(head(body, WORDING_BYTES), " ").into_owned(),
     }
     let message = error.as_ref().and_then(message_of).unwrap_or(&text).trim();
+    let message =
+        error.as_ref().and_then(upstream_cause).map_or(message.to_owned(), |cause| format!("{message}: {cause}"));
     let reason = match status {
         Some(status) if message.is_empty() => format!("HTTP {status}"),
         Some(status) => format!("HTTP {status}: {message}"),
-        None => message.to_owned(),
+        None => message,
     };
     let headers: Vec<_> = headers
         .iter()
@@ -83,11 +85,19 @@ fn message_of(document: &Value) -> Option<&str> {
     places.iter().find_map(|place| document.pointer(place)?.as_str())
 }
 
+/// OpenRouter's own message says only that the provider failed.
+fn upstream_cause(document: &Value) -> Option<String> {
+    let raw = document.get("error").unwrap_or(document).pointer("/metadata/raw")?;
+    let parsed = raw.as_str().and_then(|raw| serde_json::from_str::<Value>(raw).ok());
+    parsed.as_ref().and_then(message_of).or(message_of(raw)).map(str::to_owned)
+}
+
 /// Writes `key: value` lines. serde_json has bounded the depth.
 fn flatten(value: &Value, text: &mut String) {
     match value {
         Value::Object(fields) => {
-            for (key, value) in fields.iter().filter(|(key, v)| !v.is_null() && !ECHOES.contains(&key.as_str())) {
+            for (key, value) in fields.iter().filter(|(key, v)| !v.is_null() && !ECHOED_FIELDS.contains(&key.as_str()))
+            {
                 text.extend([key, ": "]);
                 flatten(value, text);
             }

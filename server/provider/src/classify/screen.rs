@@ -2,7 +2,7 @@
 //!
 //! A wrong yes types into someone's program, so three things must all hold:
 //! 1. A line *opens* with an announcement. Code, diffs, test names and prose only mention one.
-//! 2. Below that message there is nothing but advice, an idle prompt and its frame.
+//! 2. Below that message there is nothing but advice, a menu about it, an idle prompt and its frame.
 //! 3. The program does not say that it is retrying.
 
 use jiff::{Timestamp, tz::TimeZone};
@@ -45,6 +45,7 @@ pattern! { ANNOUNCEMENT =
     r"^(?:(?:the |our |selected )?(?:model|api|server|service|provider|engine)s? (?:is|are) (?:currently |temporarily )?)(?:overloaded|at capacity|unavailable)",
     r"^(?:overloaded(?:_error|$|[.:,])|service unavailable|we['’]re (?:currently )?experiencing high|repeated 529)",
     r"^(?:stream disconnected|connection (?:error|failed|reset|closed|lost)|request timed out|network error|unable to connect to api)",
+    r"^(?:response stalled|stream idle timeout|no response from api|server is temporarily limiting)",
     r"^(?:fetch failed|socket hang up|read econnreset|(?:model|api|server|service|provider) overloaded|out of credits)",
     r"^(?:rate[ _]limit[ _](?:error|exceeded)|your [a-z0-9 -]{0,24}(?:limit|quota) (?:has been|is|was) (?:reached|exceeded|exhausted|used))",
     r"^(?:(?:your )?credit balance (?:is )?too low|insufficient (?:balance|credit|quota)|(?:invalid|incorrect) api key|oauth token)",
@@ -76,7 +77,7 @@ pattern! { ADVICE =
     r"^(?:please |to (?:increase|continue|get) |try again|upgrade|contact |visit |see |check your|learn more|for more |or )",
     r"^(?:/[a-z-]+ |https?://|request[ _]id|details:|retry.after|the api provider|resets? |(?:limit|quota|access)s? )",
     r"^(?:you can |your (?:limit|quota|usage)|(?:type|press|run) .{0,20}(?:retry|continue|enter|/[a-z]+)|请)",
-    r"^[✻✽✶*] [a-zé]+ed for \d",
+    r"^[✻✽✶*] [a-zé]+ed for \d|^the response above may be incomplete",
 }
 pattern! { DANGLING = r"(?:\b(?:at|in|on|after|again|try|resets?|will|until|and|or|to|your|the|error:?)|[,·:(/在于])$" }
 pattern! {
@@ -91,25 +92,46 @@ pattern! { FOOTER =
     r"for shortcuts|context left|(?:ctrl|shift|alt|⌃) ?\+|⏎|no sandbox|bypass permissions|accept edits|% (?:left|used)",
     r"^(?:~/|gpt-|using:? \d)",
 }
+pattern! {
+    /// What a CLI offers at a limit. Any other menu, such as one that asks for a permission, is the program at work.
+    MENU_OPENING =
+    r"^[❯>] /(?:rate-limit-options|usage-credits|extra-usage)$|^what do you want to do\?$|^approaching rate limits$",
+    r"^[❯›>●] 1\. (?:stop and wait|keep trying|switch to|upgrade|try again)",
+}
+pattern! { OPTION = r"^(?:[❯›>●] )?\d\. " }
+pattern! { MENU_TEXT = r"^switch to .*\?$|^\(no content\)$|\b(?:enter|esc) to (?:confirm|select|cancel|go back|dismiss)" }
+pattern! {
+    /// Escape closes such a menu, or else Enter takes a choice that costs nothing.
+    HARMLESS = r"\besc to (?:cancel|go back|dismiss)|^[❯›>●] \d\. (?:stop and wait|keep trying)"
+}
 pattern! { BUSY = r"esc(?:ape)? (?:to )?(?:interrupt|cancel)" }
 pattern! { STATUS = r"(?:error|status|code|http|rejected|failed|^)[^a-z0-9]{0,6}(4[0-2]\d|5[02]\d)\b" }
 
 /// The message that the program has stopped on.
-pub(crate) struct Banner {
+pub(crate) struct ShownFailure {
     pub failure: Failure,
     pub text: String,
     /// Tells the same message, printed again further down, from one that never left.
     pub line: usize,
+    pub menu: Menu,
+}
+
+/// Typed text would be taken for a choice in an open menu, and some of its choices cost money.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Menu {
+    Closed,
+    Open,
+    CanBeClosed,
 }
 
 /// The failure that a program has stopped on, if it has. `screen` is a rendered screen, or output with escape codes.
 pub fn terminal(screen: &str, now: Timestamp, zone: &TimeZone) -> Option<Failure> {
-    banner(screen, now, zone).map(|banner| banner.failure)
+    shown_failure(screen, now, zone).map(|shown| shown.failure)
 }
 
-pub(crate) fn banner(screen: &str, now: Timestamp, zone: &TimeZone) -> Option<Banner> {
+pub(crate) fn shown_failure(screen: &str, now: Timestamp, zone: &TimeZone) -> Option<ShownFailure> {
     let screen = screen.trim_end();
-    let tail = &screen[screen.ceil_char_boundary(screen.len().saturating_sub(TAIL_BYTES))..];
+    let tail = lifeboat_protocol::text::tail(screen, TAIL_BYTES);
     let plain = anstream::adapter::strip_str(tail).to_string().replace(['\u{a0}', '\u{202f}'], " ");
     let mut stopped: Option<Message> = None;
     for (number, raw) in plain.lines().enumerate() {
@@ -132,7 +154,8 @@ pub(crate) fn banner(screen: &str, now: Timestamp, zone: &TimeZone) -> Option<Ba
     }
     let status = STATUS.captures(&lower).and_then(|status| status[1].parse().ok());
     let class = wording::class_of(status, &lower, reset.is_some())?;
-    Some(Banner { failure: Failure::new(class, &text).with_reset(reset), text, line: message.first_line })
+    let failure = Failure::new(class, &text).with_reset(reset);
+    Some(ShownFailure { failure, text, line: message.first_line, menu: message.menu })
 }
 
 struct Line<'a> {
@@ -174,9 +197,10 @@ impl<'a> Line<'a> {
 
 /// How far down the screen has been read, below a message's first line.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Section {
     Message,
     Below,
+    Menu,
     Prompt,
     /// Under the input box, where a CLI shows a status line of the user's choosing.
     StatusLine,
@@ -187,13 +211,21 @@ struct Message {
     needs_a_time: bool,
     lines: Vec<String>,
     open_brackets: isize,
-    place: Place,
+    place: Section,
+    menu: Menu,
 }
 
 impl Message {
     fn new(first_line: usize, line: &Line) -> Self {
         let needs_a_time = !LABEL.is_match(line.opening()) && !ANNOUNCEMENT.is_match(line.opening());
-        let mut message = Self { first_line, needs_a_time, lines: Vec::new(), open_brackets: 0, place: Place::Message };
+        let mut message = Self {
+            first_line,
+            needs_a_time,
+            lines: Vec::new(),
+            open_brackets: 0,
+            place: Section::Message,
+            menu: Menu::Closed,
+        };
         message.push(line);
         message
     }
@@ -206,20 +238,33 @@ impl Message {
 
     /// Whether the program is still stopped on this message, given the next line.
     fn accepts(&mut self, line: &Line, now: Timestamp, zone: &TimeZone) -> bool {
+        let goes_on = self.place == Section::Menu && (OPTION.is_match(&line.whole) || MENU_TEXT.is_match(&line.lower));
+        if goes_on || MENU_OPENING.is_match(&line.whole) {
+            self.place = Section::Menu;
+            if HARMLESS.is_match(&line.whole) {
+                self.menu = Menu::CanBeClosed;
+            } else if OPTION.is_match(&line.whole) {
+                self.menu = self.menu.max(Menu::Open);
+            }
+            return true;
+        }
         if BUSY.is_match(&line.lower) {
             return false;
         }
         self.place = match self.place {
-            Place::Prompt if line.rule => Place::StatusLine,
-            Place::Message if line.whole.is_empty() => Place::Below,
+            Section::Prompt if line.rule => Section::StatusLine,
+            Section::Message if line.whole.is_empty() => Section::Below,
             place if line.whole.is_empty() => place,
-            _ if IDLE_PROMPT.is_match(&line.whole) => Place::Prompt,
-            Place::Message | Place::Below if self.goes_on_in(line, now, zone) => {
+            _ if IDLE_PROMPT.is_match(&line.whole) => {
+                self.menu = Menu::Closed;
+                Section::Prompt
+            }
+            Section::Message | Section::Below if self.goes_on_in(line, now, zone) => {
                 self.push(line);
-                Place::Message
+                Section::Message
             }
             _ if line.announces() || ACTIVITY.is_match(&line.whole) => return false,
-            Place::StatusLine => Place::StatusLine,
+            Section::StatusLine => Section::StatusLine,
             place if FOOTER.is_match(&line.lower) => place,
             _ => return false,
         };
@@ -235,14 +280,14 @@ impl Message {
             // A second sentence of the same message, unless it stands out or replaces the time.
             let timed = |text: &str| time::stated(&text.to_ascii_lowercase(), now, zone).is_some();
             let replaces = line.marked || RETRYING.is_match(&previous.to_ascii_lowercase()) || timed(previous);
-            return self.place == Place::Message && !replaces && (timed(line.text) || ADVICE.is_match(&line.lower));
+            return self.place == Section::Message && !replaces && (timed(line.text) || ADVICE.is_match(&line.lower));
         }
         let cut = previous.chars().count() >= WRAPPED_CHARS && !previous.ends_with(['.', '!', ')', ']', '}', '。']);
         let mid_sentence = !line.text.starts_with(|c: char| c.is_ascii_uppercase()) || ends_a_time(&line.lower);
         let wrapped = (cut && mid_sentence) || DANGLING.is_match(&previous.to_ascii_lowercase());
         self.open_brackets > 0
             || ADVICE.is_match(&line.lower)
-            || (self.place == Place::Message && !line.marked && (wrapped || ends_a_time(&line.lower)))
+            || (self.place == Section::Message && !line.marked && (wrapped || ends_a_time(&line.lower)))
     }
 }
 

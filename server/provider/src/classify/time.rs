@@ -11,7 +11,7 @@ use super::{head, pattern};
 use crate::Reset;
 
 /// No allowance takes longer to refill, so a later time is a misreading, which must not park a run for ever.
-const HORIZON: SignedDuration = SignedDuration::from_hours(366 * 24);
+const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(366 * 24);
 /// The longest way to write a date, a time and a zone.
 const STATEMENT_BYTES: usize = 120;
 /// A message states its time early; more cues than this are an echoed prompt.
@@ -70,7 +70,7 @@ pub(super) fn field(value: &str, now: Timestamp, zone: &TimeZone) -> Option<Rese
 }
 
 pub(super) fn after(seconds: f64, now: Timestamp) -> Option<Reset> {
-    let delay = SignedDuration::try_from_secs_f64(seconds).ok().filter(|d| !d.is_negative() && *d <= HORIZON)?;
+    let delay = SignedDuration::try_from_secs_f64(seconds).ok().filter(|d| !d.is_negative() && *d <= LONGEST_WAIT)?;
     now.checked_add(delay).ok().map(Reset::After)
 }
 
@@ -80,7 +80,7 @@ fn statement(text: &str, now: Timestamp, zone: &TimeZone) -> Option<Reset> {
         return after(seconds, now);
     }
     let time = epoch(&text).or_else(|| calendar(&text, now, zone))?;
-    (now.duration_until(time) <= HORIZON).then_some(Reset::At(time))
+    (now.duration_until(time) <= LONGEST_WAIT).then_some(Reset::At(time))
 }
 
 fn duration(mut text: &str) -> Option<f64> {
@@ -118,7 +118,9 @@ fn calendar(mut text: &str, now: Timestamp, default_zone: &TimeZone) -> Option<T
         text = &text[found[0].len()..];
         Some(found)
     };
-    let (day, date, clock) = (take(&DAY), take(&DATE), take(&CLOCK));
+    let day = take(&DAY);
+    let date = take(&DATE);
+    let clock = take(&CLOCK);
     let day = day.or_else(|| DAY.captures(text.trim_start()));
     let time = match clock {
         Some(clock) => time_of_day(&clock)?,

@@ -36,6 +36,8 @@ pattern! { TOO_LONG =
     r"(prompt|input|conversation|request|messages?)( is| was| are)?[ _]too[ _](long|large)|too large for model",
     r"(input|prompt) (token count|tokens|length)[^.\n]{0,40}exceed|exceeded model token limit|exceeds max length",
     r"reduce the length of the messages|range of input length|too many (input |total text )?(tokens|bytes)[^,]",
+    // vLLM takes the prompt from the context, and calls the rest `max_tokens`.
+    r"max_(completion_)?tokens must be at least 1, got (-\d|0)",
     r"`inputs` tokens \+|out of room in the model|(上下文|输入|prompt) ?(长度)?(超长|过长|超过|超出)",
 }
 pattern! { FILTERED =
@@ -59,6 +61,7 @@ pattern! { OVERLOADED = r"overload|high (demand|load|traffic)|at capacity|访问
 pattern! { OUTAGE =
     r"time(d )?out|unavailable|bad gateway|server[ _]?error|internal[ _]error|\bapi_error|try again later",
     r"disconnected|connection ?(error|reset|refused|closed|failed|lost|aborted)|econnre|etimedout|socket hang up",
+    r"stalled|mid-(stream|response)|stream (idle|ended|closed)|no response from|went to sleep",
     r"fetch failed|network error|error sending request|unable to connect|terminated|网络错误|超时|稍后[再重]试",
 }
 pattern! { MALFORMED = r"invalid[ _]?(request|argument|param|prompt)|bad ?request|not[ _]?found|validation" }

@@ -1,65 +1,64 @@
 //! Makes the calls. Every failure leaves here classified, and with the caller's secrets masked.
 
-use std::{borrow::Cow, error::Error as _, sync::OnceLock, time::Duration};
+use std::{borrow::Cow, collections::HashMap, sync::OnceLock, time::Duration};
 
-use futures::StreamExt;
-use genai::{
-    Error, ModelIden, ServiceTarget,
-    adapter::AdapterKind,
-    chat::{ChatOptions, ChatRequest, ChatStreamEvent},
-    resolver::{AuthData, Endpoint},
-    webc,
-};
 use jiff::{Timestamp, tz::TimeZone};
-use reqwest::header::HeaderMap;
+use parking_lot::Mutex;
 use serde_json::Value;
-use tracing::{Dispatch, instrument::WithSubscriber};
 
 use super::{
     catalog::{Route, Wire},
+    fault::{Fault, causes, with_time_limit},
+    library,
     llm::Llm,
     message::{Delta, Message, Reply, Tool},
-    options, repair,
-    reply::Draft,
+    openai, options, repair,
+    reply::PartialReply,
     request,
+    stop::Stop,
 };
 use crate::{Failure, FailureClass, classify};
 
 /// A host that has not answered by then is down, however long its model may take.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// The longest replies, of 128,000 tokens with an event of 400 bytes for each, come to a fifth of this.
-const MAX_STREAM_BYTES: usize = 256 * 1024 * 1024;
+/// Further tries, made at once, after a sample that went wrong.
+const RESAMPLES: u32 = 2;
+/// Beyond this many addresses and models, all is forgotten and learnt again.
+const REMEMBERED: usize = 1024;
 
 /// Share one: it owns the connection pool, which is built at the first call.
 #[derive(Debug)]
 pub struct Client {
     zone: TimeZone,
-    genai: OnceLock<Result<genai::Client, String>>,
+    pools: OnceLock<Result<Pools, String>>,
+    /// By the digest of an address, its key and a model.
+    lacks: Mutex<HashMap<u64, Lacks>>,
 }
 
-/// How one attempt failed.
-enum Fault {
-    /// The provider answered with an error, or with a success that holds one.
-    Reply {
-        status: u16,
-        headers: HeaderMap,
-        body: String,
-    },
-    Dropped(String),
-    Other(FailureClass, String),
+#[derive(Debug)]
+struct Pools {
+    http: reqwest::Client,
+    genai: genai::Client,
+}
+
+/// What a server has refused for a model, though we would use it.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+struct Lacks {
+    responses: bool,
+    effort: bool,
 }
 
 impl Client {
     /// `zone` is for reset times that are stated without one: pass [`Policy::zone`](crate::Policy::zone).
     pub fn new(zone: TimeZone) -> Self {
-        Self { zone, genai: OnceLock::new() }
+        Self { zone, pools: OnceLock::new(), lacks: Mutex::default() }
     }
 
     /// Asks the model for its next reply. Dropping the future abandons the call.
     ///
-    /// The first broken connection is retried at once. A passing failure with no stated time is retried until
-    /// `llm.num_retries` retries have been made. What is returned after that is for [`Policy`](crate::Policy).
-    /// `on_delta` is called only where `llm.stream` is set.
+    /// The first broken connection, and a sample that went wrong, are retried at once. A passing failure with no stated
+    /// time is retried until `llm.num_retries` retries have been made. What is returned after that is for
+    /// [`Policy`](crate::Policy). `on_delta` is called only where `llm.stream` is set.
     pub async fn complete(
         &self,
         llm: &Llm,
@@ -68,36 +67,75 @@ impl Client {
         mut on_delta: impl FnMut(Delta) + Send,
     ) -> Result<Reply, Failure> {
         let route = Route::of(llm).map_err(|why| Failure::new(FailureClass::BadRequest, &why))?;
-        let genai = self.genai.get_or_init(connect).as_ref();
-        let genai = genai.map_err(|why| Failure::new(FailureClass::BadRequest, why))?;
-        let mut call = Call { genai, llm, route, history: Cow::Borrowed(history), tools };
-        let (mut retries, mut dropped_before) = (0, false);
+        let pools = self.pools.get_or_init(connect).as_ref();
+        let pools = pools.map_err(|why| Failure::new(FailureClass::BadRequest, why))?;
+        let server = llm.server_digest();
+        let lacks = self.lacks.lock().get(&server).copied().unwrap_or_default();
+        let mut call = Call { pools, llm, route, lacks, history: Cow::Borrowed(history), tools };
+        let mut repairs = Vec::new();
+        let mut wasted_cost = 0.0;
+        let mut resamples = 0;
+        let mut retries = 0;
+        let mut dropped_before = false;
         loop {
-            let attempt = within(llm.timeout, "llm.timeout", call.attempt(&mut on_delta)).await.flatten();
-            let dropped = matches!(attempt, Err(Fault::Dropped(_)));
-            let reply = attempt.map_err(|fault| self.classify(llm, fault));
-            let failure = match reply.and_then(|draft| draft.finish(llm, history, tools)) {
-                Ok(reply) => return Ok(reply),
-                Err(failure) => failure,
-            };
-            if let Some(repaired) = repair::without_the_cause(&call.history, &failure) {
-                tracing::warn!(model = llm.model, reason = failure.reason, "asking again without what was refused");
-                call.history = Cow::Owned(repaired);
+            let attempt = call.attempt(&mut on_delta).await;
+            if attempt.as_ref().is_err_and(|fault| call.learn_from(fault)) {
                 continue;
             }
-            if dropped && !dropped_before {
+            let dropped = matches!(attempt, Err(Fault::Dropped(_)));
+            let (failure, is_bad_sample) = match attempt {
+                Ok(partial) => {
+                    let (reason, stop) = partial.stop();
+                    let ended = |class| Failure::new(class, &format!("the provider ended the reply with `{reason}`"));
+                    let failed = match stop {
+                        Stop::BadSample(class) => (ended(class), true),
+                        Stop::Failure(class) => (ended(class), false),
+                        Stop::Reply(finish) => {
+                            self.remember(server, call.lacks);
+                            let reply = partial.into_reply(finish, llm, history, tools);
+                            return Ok(Reply { repairs, cost: reply.cost.map(|cost| cost + wasted_cost), ..reply });
+                        }
+                    };
+                    wasted_cost += partial.priced(llm).unwrap_or(0.0);
+                    failed
+                }
+                Err(fault) => {
+                    // Groq refuses the request when its model has written a call that it cannot read.
+                    let is_bad_sample = matches!(&fault, Fault::Reply { body, .. } if body.contains("tool_use_failed"));
+                    (self.classify(llm, fault), is_bad_sample)
+                }
+            };
+            if !is_bad_sample && let Some(repair) = repair::for_refusal(&mut call.history, &failure) {
+                tracing::warn!(model = llm.model, reason = failure.reason, "asking again without what was refused");
+                repairs.push(repair);
+            } else if is_bad_sample && resamples < RESAMPLES {
+                resamples += 1;
+            } else if dropped && !dropped_before {
                 dropped_before = true;
+                retries += 1;
             } else if failure.class.passes() && failure.reset.is_none() && retries < llm.num_retries.unwrap_or(0) {
                 tokio::time::sleep(llm.quick_wait(retries)).await;
+                retries += 1;
             } else {
                 return Err(failure);
             }
-            retries += 1;
             tracing::debug!(model = llm.model, retries, reason = failure.reason, "calling the model again");
             if llm.stream {
                 on_delta(Delta::Restart);
             }
         }
+    }
+
+    /// Only once doing without has worked, since a refusal may have had another cause.
+    fn remember(&self, server: u64, lacks: Lacks) {
+        if lacks == Lacks::default() {
+            return;
+        }
+        let mut known = self.lacks.lock();
+        if known.len() >= REMEMBERED {
+            known.clear();
+        }
+        known.insert(server, lacks);
     }
 
     fn classify(&self, llm: &Llm, fault: Fault) -> Failure {
@@ -115,171 +153,74 @@ impl Client {
     }
 }
 
-fn connect() -> Result<genai::Client, String> {
-    let pool = reqwest::Client::builder()
+fn connect() -> Result<Pools, String> {
+    let http = reqwest::Client::builder()
         .user_agent(concat!("lifeboat/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
         // A redirect to another host would carry `x-api-key` with it.
         .redirect(reqwest::redirect::Policy::none())
         .build()
         .map_err(|error| format!("could not set up HTTPS: {}", causes(&error)))?;
-    genai::Client::builder().with_reqwest(pool).build().map_err(|error| error.to_string())
-}
-
-async fn within<T>(seconds: Option<f64>, setting: &str, work: impl Future<Output = T>) -> Result<T, Fault> {
-    let limit = seconds.filter(|seconds| *seconds > 0.0).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let Some(limit) = limit else { return Ok(work.await) };
-    let late = |_| Fault::Other(FailureClass::Transient, format!("no answer within {limit:?} ({setting})"));
-    tokio::time::timeout(limit, work).await.map_err(late)
-}
-
-/// genai logs error bodies, in which a provider may have echoed the key.
-fn unlogged<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
-    work.with_subscriber(Dispatch::none())
+    let genai = genai::Client::builder().with_reqwest(http.clone()).build().map_err(|error| error.to_string())?;
+    Ok(Pools { http, genai })
 }
 
 struct Call<'a> {
-    genai: &'a genai::Client,
+    pools: &'a Pools,
     llm: &'a Llm,
     route: Route<'a>,
+    lacks: Lacks,
     history: Cow<'a, [Message]>,
     tools: &'a [Tool],
 }
 
 impl Call<'_> {
-    async fn attempt(&self, on_delta: &mut (impl FnMut(Delta) + Send)) -> Result<Draft, Fault> {
+    /// Whether the refusal shows that the server lacks something which the next attempt can do without.
+    fn learn_from(&mut self, fault: &Fault) -> bool {
+        let Fault::Reply { status, body, .. } = fault else { return false };
+        let before = self.lacks;
+        let is_chat_reply = *status == 200 && body.contains("\"choices\"");
+        self.lacks.responses |= self.route.may_lack_wire && (matches!(status, 404 | 405 | 501) || is_chat_reply);
+        let blames_effort = body.to_ascii_lowercase().replace(['_', '.', ' '], "").contains("reasoningeffort");
+        self.lacks.effort |= self.route.wire.is_openai() && matches!(status, 400 | 422) && blames_effort;
+        if self.lacks.effort && !before.effort {
+            tracing::warn!(model = self.llm.model, "the provider refuses `reasoning_effort`, so it is left out");
+        }
+        self.lacks != before
+    }
+
+    async fn attempt(&self, on_delta: &mut (impl FnMut(Delta) + Send)) -> Result<PartialReply, Fault> {
+        // Bedrock streams in a binary form, in which genai does not show why a reply ends.
         if self.llm.stream
-            && let Some(draft) = self.streamed(on_delta).await?
+            && self.route.wire != Wire::Bedrock
+            && let Some(partial) = self.send(true, on_delta).await?
         {
-            return Ok(draft);
+            return Ok(partial);
         }
-        self.whole().await
+        self.send(false, on_delta).await?.ok_or_else(Fault::ended_early)
     }
 
-    fn prepare(&self, stream: bool) -> (ServiceTarget, ChatRequest, ChatOptions) {
-        let url = self.route.url(stream);
-        let adapter = match self.route.wire {
-            Wire::Chat if self.route.provider == "mistral" => AdapterKind::Mistral,
-            Wire::Chat => AdapterKind::OpenAI,
-            Wire::Responses => AdapterKind::OpenAIResp,
-            Wire::Anthropic => AdapterKind::Anthropic,
-            Wire::Gemini => AdapterKind::Gemini,
-        };
-        let target = ServiceTarget {
-            endpoint: Endpoint::from_owned(url.clone()),
-            auth: AuthData::RequestOverride { url, headers: self.route.headers.clone().into() },
-            // genai drops all before the first `::`, which a fine-tuned model's name contains.
-            model: ModelIden::new(adapter, format!("lifeboat::{}", self.route.name)),
-        };
-        (
-            target,
-            request::build(self.llm, &self.route, &self.history, self.tools),
-            options::build(self.llm, &self.route, self.tools),
-        )
-    }
-
-    async fn whole(&self) -> Result<Draft, Fault> {
-        let (target, request, options) = self.prepare(false);
-        let (body, parsed) = match unlogged(self.genai.exec_chat(target, request, Some(&options))).await {
-            Ok(mut response) => (response.captured_raw_body.take().unwrap_or_default(), Some(response)),
-            Err(Error::ChatResponseGeneration { response_body, .. }) => (*response_body, None),
-            Err(error) => return Err(fault(error)),
-        };
-        let mut draft = Draft::default();
-        draft.read(self.route.wire, &body, &mut |_| {});
-        if let Some(parsed) = parsed {
-            draft.take(self.route.wire, parsed.content, parsed.reasoning_content, parsed.usage);
+    async fn send(
+        &self,
+        stream: bool,
+        on_delta: &mut (impl FnMut(Delta) + Send),
+    ) -> Result<Option<PartialReply>, Fault> {
+        let Self { pools, llm, lacks, .. } = *self;
+        let mut route = self.route.clone();
+        if lacks.responses && route.may_lack_wire {
+            route.wire = Wire::Chat;
         }
-        if draft.answered && classify::error_in(&body).is_none() { Ok(draft) } else { Err(inside(body.to_string())) }
-    }
-
-    /// `None` for a success without any event. genai discards such a body, so only a plain call can show what it is.
-    async fn streamed(&self, on_delta: &mut (impl FnMut(Delta) + Send)) -> Result<Option<Draft>, Fault> {
-        let (target, request, options) = self.prepare(true);
-        let (sender, mut frames) = tokio::sync::mpsc::unbounded_channel();
-        let options = options.with_raw_frame_fn(move |_, frame| _ = sender.send(frame.data.to_owned()));
-        let response = unlogged(self.genai.exec_chat_stream(target, request, Some(&options))).await;
-        let mut events = response.map_err(fault)?.stream;
-        let (wire, mut draft, mut bytes) = (self.route.wire, Draft::default(), 0);
-        loop {
-            let event =
-                within(self.llm.stream_idle_timeout, "llm.stream_idle_timeout", unlogged(events.next())).await?;
-            while let Ok(frame) = frames.try_recv() {
-                bytes += frame.len();
-                let Ok(document) = serde_json::from_str(&frame) else { continue };
-                if classify::error_in(&document).is_some() {
-                    return Err(inside(frame));
-                }
-                draft.read(wire, &document, on_delta);
+        let request = request::build(llm, &route, &self.history, self.tools);
+        let options = options::build(llm, &route, self.tools, !lacks.effort);
+        let sending = async {
+            if route.wire.is_openai() {
+                openai::post(&pools.http, llm, &route, openai::body(&route, request, options, stream), on_delta).await
+            } else if stream {
+                library::streamed(&pools.genai, llm, &route, request, options, on_delta).await
+            } else {
+                library::unstreamed(&pools.genai, &route, request, options).await.map(Some)
             }
-            if bytes > MAX_STREAM_BYTES {
-                return Err(Fault::Other(
-                    FailureClass::Transient,
-                    format!("the reply is over {MAX_STREAM_BYTES} bytes"),
-                ));
-            }
-            match event {
-                Some(Ok(ChatStreamEvent::Chunk(chunk))) if wire != Wire::Chat => on_delta(Delta::Text(&chunk.content)),
-                Some(Ok(ChatStreamEvent::ReasoningChunk(chunk))) if wire != Wire::Chat => {
-                    on_delta(Delta::Reasoning(&chunk.content));
-                }
-                // `[DONE]` is proof of the end. In the other protocols genai also takes a closed connection for one.
-                Some(Ok(ChatStreamEvent::End(end))) if draft.stopped() || (wire == Wire::Chat && draft.answered) => {
-                    let (content, usage) = (end.captured_content.unwrap_or_default(), end.captured_usage);
-                    draft.take(wire, content, end.captured_reasoning_content, usage.unwrap_or_default());
-                    return Ok(Some(draft));
-                }
-                None if draft.stopped() && draft.answered => return Ok(Some(draft)),
-                None | Some(Ok(ChatStreamEvent::End(_))) if bytes == 0 => return Ok(None),
-                None | Some(Ok(ChatStreamEvent::End(_))) => {
-                    return Err(Fault::Dropped("the stream ended before the reply did".into()));
-                }
-                // Every event has been searched for an error above. genai also objects to `"error": null`.
-                Some(Ok(_) | Err(Error::ChatResponse { .. })) => {}
-                Some(Err(error)) => return Err(fault(error)),
-            }
-        }
+        };
+        with_time_limit(llm.attempt_seconds(stream), "llm.timeout", sending).await?
     }
-}
-
-fn inside(body: String) -> Fault {
-    Fault::Reply { status: 200, headers: HeaderMap::new(), body }
-}
-
-fn fault(error: Error) -> Fault {
-    match error {
-        Error::HttpError { status, headers, body, .. }
-        | Error::WebModelCall { webc_error: webc::Error::ResponseFailedStatus { status, headers, body }, .. } => {
-            Fault::Reply { status: status.as_u16(), headers: *headers, body }
-        }
-        Error::WebModelCall { webc_error: webc::Error::Reqwest(error), .. } => broken(error),
-        Error::WebModelCall {
-            webc_error:
-                webc::Error::ResponseFailedNotJson { body, .. } | webc::Error::ResponseFailedInvalidJson { body, .. },
-            ..
-        } => inside(body),
-        Error::WebStream { error, cause, .. } => match error.downcast::<Error>() {
-            Ok(boxed) => fault(*boxed),
-            Err(other) => other.downcast().map_or(Fault::Dropped(cause), |error| broken(*error)),
-        },
-        Error::StreamParse { serde_error, .. } => Fault::Dropped(format!("an event was cut short: {serde_error}")),
-        other => Fault::Other(FailureClass::Transient, other.to_string()),
-    }
-}
-
-fn broken(error: reqwest::Error) -> Fault {
-    // The rest of a URL may hold credentials.
-    let host = error.url().and_then(|url| url.host_str()).unwrap_or("the provider");
-    let cause = error.source().map_or_else(|| "no cause given".to_owned(), causes);
-    let why = format!("the connection to {host} failed: {cause}");
-    if error.is_builder() || cause.contains("invalid peer certificate") {
-        Fault::Other(FailureClass::BadRequest, why)
-    } else {
-        Fault::Dropped(why)
-    }
-}
-
-fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| (*error).source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -1,20 +1,33 @@
 //! OpenHands' `llm` object. It holds keys, so it cannot be serialised, and its `Debug` shows only the model.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    hash::{BuildHasher, RandomState},
+    sync::{LazyLock, OnceLock},
+    time::Duration,
+};
 
+use lifeboat_protocol::secret::{is_masked, is_plain_word};
+use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use super::catalog::{self, Route, Wire};
+use super::{
+    catalog::{Route, Wire},
+    table::{self, KnownModel},
+};
 
 /// An hour. A longer pause belongs to the policy, whose waits are visible and outlive the server.
 const MAX_QUICK_WAIT_SECONDS: f64 = 3600.0;
 /// Shorter values are placeholders such as `none`, and masking them would garble ordinary words.
 const MIN_SECRET_BYTES: usize = 6;
 
+const USUAL_TIMEOUT_SECONDS: f64 = 300.0;
+
 /// Fields that have no bearing on a call that we make, or whose every value is in effect honoured.
-const HARMLESS: [&str; 11] = [
+const IGNORED_FIELDS: [&str; 11] = [
     "kind",
     "drop_params",
     "modify_params",
@@ -43,6 +56,7 @@ pub struct Llm {
     pub max_message_chars: usize,
     pub(super) ollama_base_url: Option<String>,
     pub(super) api_version: Option<String>,
+    pub(super) aws_region_name: Option<String>,
     pub(super) api_mode: ApiMode,
     pub(super) model_canonical_name: Option<String>,
     pub(super) capability_overrides: Map<String, Value>,
@@ -52,7 +66,7 @@ pub struct Llm {
     retry_multiplier: Option<f64>,
     retry_min_wait: f64,
     retry_max_wait: f64,
-    pub(super) timeout: Option<f64>,
+    timeout: Option<f64>,
     pub(super) stream_idle_timeout: Option<f64>,
     pub(super) temperature: Option<f64>,
     pub(super) top_p: Option<f64>,
@@ -70,6 +84,8 @@ pub struct Llm {
     pub(super) reasoning_summary: Option<String>,
     pub(super) enable_encrypted_reasoning: bool,
     pub(super) extended_thinking_budget: Option<u32>,
+    #[serde(skip)]
+    known: OnceLock<Option<KnownModel>>,
     #[serde(flatten)]
     other: Map<String, Value>,
 }
@@ -93,6 +109,7 @@ impl Default for Llm {
             max_message_chars: 30_000,
             ollama_base_url: None,
             api_version: None,
+            aws_region_name: None,
             api_mode: ApiMode::Auto,
             model_canonical_name: None,
             capability_overrides: Map::new(),
@@ -102,7 +119,7 @@ impl Default for Llm {
             retry_multiplier: None,
             retry_min_wait: 8.0,
             retry_max_wait: 64.0,
-            timeout: Some(300.0),
+            timeout: Some(USUAL_TIMEOUT_SECONDS),
             stream_idle_timeout: Some(300.0),
             temperature: None,
             top_p: None,
@@ -120,6 +137,7 @@ impl Default for Llm {
             reasoning_summary: None,
             enable_encrypted_reasoning: true,
             extended_thinking_budget: None,
+            known: OnceLock::new(),
             other: Map::new(),
         }
     }
@@ -152,15 +170,22 @@ impl Llm {
     pub fn unsupported(&self) -> Vec<String> {
         let is_set = |name: &str, value: &Value| match value {
             Value::Null | Value::Bool(false) => false,
-            value => !HARMLESS.contains(&name) && (name, value.as_str()) != ("auth_type", Some("api_key")),
+            value => !IGNORED_FIELDS.contains(&name) && (name, value.as_str()) != ("auth_type", Some("api_key")),
         };
         let fields = self.other.iter().filter(|(name, value)| is_set(name, value)).map(|(name, _)| name.clone());
         let overrides = self.capability_overrides.keys().filter(|name| *name != "supports_reasoning_effort");
         let route = Route::of(self).ok();
         let wire = route.as_ref().map(|route| route.wire);
+        let is_closed = route.as_ref().is_some_and(Route::has_closed_body);
         let by_wire = [
+            ("aws_region_name", self.aws_region_name.is_some() && wire != Some(Wire::Bedrock)),
+            ("litellm_extra_body", !self.litellm_extra_body.is_empty() && is_closed),
+            (
+                "reasoning_effort",
+                self.reasoning_effort.is_some() && is_closed && self.known().is_some_and(|it| it.reasons),
+            ),
             ("top_k", self.top_k.is_some() && route.is_some_and(|route| !route.takes_top_k())),
-            ("seed", self.seed.is_some() && matches!(wire, Some(Wire::Anthropic | Wire::Responses))),
+            ("seed", self.seed.is_some() && matches!(wire, Some(Wire::Anthropic | Wire::Responses | Wire::Bedrock))),
         ];
         fields
             .chain(overrides.map(|name| format!("capability_overrides.{name}")))
@@ -170,7 +195,30 @@ impl Llm {
 
     /// How many tokens a prompt may hold: `max_input_tokens`, else the size of a well-known model.
     pub fn context_window(&self) -> Option<u64> {
-        self.max_input_tokens.or_else(|| catalog::known(self).map(|model| model.context_window))
+        self.max_input_tokens.or_else(|| self.known()?.context_window)
+    }
+
+    /// False where no call's cost could be known: there is no price, and no gateway that might report one.
+    pub fn may_have_cost(&self) -> bool {
+        self.input_cost_per_token.or(self.output_cost_per_token).is_some()
+            || self.known().is_some()
+            || Route::of(self).is_ok_and(|route| route.may_report_cost())
+    }
+
+    /// Equal for calls to the same model at the same address with the same key. It means nothing to another process.
+    pub fn server_digest(&self) -> u64 {
+        static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        SEED.hash_one((&self.model, &self.base_url, self.api_key.as_ref().map(ExposeSecret::expose_secret)))
+    }
+
+    pub(super) fn known(&self) -> Option<KnownModel> {
+        *self.known.get_or_init(|| table::find(self))
+    }
+
+    /// For one whole attempt. A long reply outlasts the usual limit, so that does not cut a stream that still delivers.
+    pub(super) fn attempt_seconds(&self, is_streamed: bool) -> Option<f64> {
+        self.timeout
+            .filter(|seconds| !is_streamed || *seconds != USUAL_TIMEOUT_SECONDS || self.stream_idle_timeout.is_none())
     }
 
     /// The model's own name, without providers or vendors, from which its abilities are judged.
@@ -188,9 +236,34 @@ impl Llm {
 
     /// Providers and proxies echo credentials in their errors.
     pub(super) fn mask(&self, text: &str) -> String {
-        let key = self.api_key.iter().map(ExposeSecret::expose_secret);
-        let headers = self.extra_headers.iter().flatten().map(|(_, value)| value.trim_start_matches("Bearer "));
-        let secrets = key.chain(headers).filter(|secret| secret.len() >= MIN_SECRET_BYTES);
-        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+        let mut secrets = Vec::from_iter(self.api_key.iter().map(|key| key.expose_secret().to_owned()));
+        let headers = self.extra_headers.iter().flatten();
+        secrets.extend(headers.map(|(_, value)| value.trim_start_matches("Bearer ").to_owned()));
+        let urls = self.base_url.iter().chain(&self.ollama_base_url);
+        for url in urls.filter_map(|url| Url::parse(url.trim()).ok()) {
+            let as_sent =
+                url.query().unwrap_or_default().split(['&', '=']).chain(url.password()).chain([url.username()]);
+            secrets.extend(as_sent.filter(|part| could_be_a_token(part)).map(str::to_owned));
+            secrets.extend(url.query_pairs().map(|(_, value)| value.into_owned()));
+        }
+        self.litellm_extra_body.values().for_each(|value| add_tokens(value, &mut secrets));
+        secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
+        // One may be a part of another.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+    }
+}
+
+/// A word such as `throughput` is left, since the error that holds it may be classified by it.
+fn could_be_a_token(text: &str) -> bool {
+    is_masked(text) && !is_plain_word(text)
+}
+
+fn add_tokens(value: &Value, tokens: &mut Vec<String>) {
+    match value {
+        Value::String(text) if could_be_a_token(text) => tokens.push(text.clone()),
+        Value::Array(items) => items.iter().for_each(|item| add_tokens(item, tokens)),
+        Value::Object(fields) => fields.values().for_each(|field| add_tokens(field, tokens)),
+        _ => {}
     }
 }

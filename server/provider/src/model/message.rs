@@ -1,6 +1,6 @@
 //! A conversation with a model, in no provider's terms. These are stored, so fields are only added, with defaults.
 
-pub use lifeboat_protocol::provider::{Assistant, Content, Thoughts, Tool, ToolCall, Usage};
+pub use lifeboat_protocol::provider::{Assistant, Content, Finish, Repair, Thoughts, Tool, ToolCall, Usage};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -40,18 +40,11 @@ pub struct Reply {
     pub id: String,
     /// It can be empty.
     pub message: Assistant,
-    pub finish: Finish,
     pub usage: Usage,
     /// In US dollars; `None` where no price is known.
     pub cost: Option<f64>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Finish {
-    Complete,
-    /// Cut off at the limit on output, perhaps within a call's arguments.
-    Length,
+    /// What was left out of the history to get it. Make them there too, with [`crate::repair`].
+    pub repairs: Vec<Repair>,
 }
 
 /// A piece of a reply that is being streamed.

@@ -1,12 +1,17 @@
-//! The model client. genai speaks each provider's protocol; these modules give it one shape on our side.
+//! The model client. These modules give every provider's protocol one shape on our side.
 
 pub mod catalog;
 pub mod client;
+mod fault;
+mod library;
 pub mod llm;
 pub mod message;
+mod openai;
 mod options;
-mod repair;
+pub mod repair;
 mod reply;
 mod request;
+mod stop;
+pub mod table;
 mod text_tools;
 mod tools;

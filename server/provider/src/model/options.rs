@@ -1,6 +1,6 @@
 //! What a request holds besides its messages: sampling, thinking, caching and tools, as far as the model takes them.
 
-use genai::chat::{CacheControl, ChatOptions, ReasoningEffort};
+use genai::chat::{ChatOptions, ReasoningEffort};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -12,6 +12,8 @@ use super::{
 
 /// Anthropic refuses a smaller budget for thinking.
 const MIN_THINKING_TOKENS: u32 = 1024;
+/// Every Claude from 4 can write this much. Bedrock's usual limit would cut off a long file.
+const CLAUDE_OUTPUT_TOKENS: u32 = 32_000;
 
 /// Major and minor.
 type Version = (u32, u32);
@@ -25,15 +27,20 @@ fn version(family: &str, series: &str) -> Option<Version> {
     Some((numbers.next().flatten().unwrap_or(u32::MAX), numbers.next().flatten().unwrap_or(0)))
 }
 
-pub(super) fn build(llm: &Llm, route: &Route, tools: &[Tool]) -> ChatOptions {
+/// For OpenAI's protocols, all of it is in `extra_body`.
+pub(super) fn build(llm: &Llm, route: &Route, tools: &[Tool], takes_effort: bool) -> ChatOptions {
     let family = llm.family();
-    let effort = effort(llm, route, &family);
+    let effort = effort(llm, route, &family).filter(|_| takes_effort && !route.has_closed_body());
     let thinks =
         effort.as_ref().is_some_and(|effort| !matches!(effort, ReasoningEffort::Zero | ReasoningEffort::Budget(0)));
     let claude = version(&family, "claude");
     // These refuse a request that sets the temperature.
-    let samples = !(is_openai_reasoner(&family) || claude.is_some_and(|claude| thinks || claude > (4, 6)));
+    let samples = !(is_openai_reasoner(&family)
+        || claude.is_some_and(|claude| thinks || claude > (4, 6))
+        || llm.known().is_some_and(|model| model.has_fixed_sampling));
     let takes_both = claude.is_none_or(|claude| claude < (4, 1));
+    let temperature = llm.temperature.filter(|_| samples);
+    let top_p = llm.top_p.filter(|_| samples && (takes_both || llm.temperature.is_none()));
     let mut extra = Map::new();
     let mut set = |key: &str, value: Value| _ = extra.insert(key.to_owned(), value);
 
@@ -42,11 +49,6 @@ pub(super) fn build(llm: &Llm, route: &Route, tools: &[Tool]) -> ChatOptions {
     }
     if llm.native_tool_calling && !tools.is_empty() {
         set("tools", tools::declare(route.wire, tools));
-    }
-    // genai judges this by the name alone, which a deployment's does not tell.
-    let renames_limit = route.wire == Wire::Chat && is_openai_reasoner(&family);
-    if let Some(tokens) = llm.max_output_tokens.filter(|_| renames_limit) {
-        set("max_completion_tokens", json!(tokens));
     }
     if llm.caching_prompt && claude.is_some() {
         let mark = |place: (&str, Value)| json!({"location": "message", place.0: place.1});
@@ -61,48 +63,62 @@ pub(super) fn build(llm: &Llm, route: &Route, tools: &[Tool]) -> ChatOptions {
             _ => {}
         }
     }
-    if route.wire == Wire::Responses && thinks {
-        let mut reasoning = json!({"effort": llm.reasoning_effort});
-        if let Some(summary) = &llm.reasoning_summary {
+    if route.wire.is_openai() {
+        let limit = match route.wire {
+            Wire::Responses => "max_output_tokens",
+            _ if is_openai_reasoner(&family) => "max_completion_tokens",
+            _ => "max_tokens",
+        };
+        let seed = if route.provider == "mistral" { "random_seed" } else { "seed" };
+        let level = effort.as_ref().and(llm.reasoning_effort.as_deref());
+        let is_chat = route.wire == Wire::Chat;
+        let mut reasoning = level.filter(|_| !is_chat).map(|level| json!({"effort": level}));
+        if let (Some(reasoning), Some(summary), true) = (&mut reasoning, &llm.reasoning_summary, thinks) {
             reasoning["summary"] = json!(summary);
         }
-        set("reasoning", reasoning);
-        if llm.enable_encrypted_reasoning {
-            set("include", json!(["reasoning.encrypted_content"]));
-        }
+        let encrypts = !is_chat && thinks && llm.enable_encrypted_reasoning;
+        let fields = [
+            ("temperature", json!(temperature)),
+            ("top_p", json!(top_p)),
+            (limit, json!(llm.max_output_tokens)),
+            (seed, json!(llm.seed.filter(|_| is_chat))),
+            ("reasoning_effort", json!(level.filter(|_| is_chat))),
+            ("reasoning", json!(reasoning)),
+            ("include", json!(encrypts.then_some(["reasoning.encrypted_content"]))),
+            ("prompt_cache_retention", json!(retains_cache(llm, route, &family).then_some("24h"))),
+        ];
+        fields.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(name, value)| set(name, value));
     }
     extra.extend(llm.litellm_extra_body.clone());
 
-    let openai = matches!(route.wire, Wire::Chat | Wire::Responses);
-    let retains = route.provider == "openai"
-        && route.official
-        && (family.starts_with("gpt-5") || family.starts_with("gpt-4.1"))
-        && !(family.contains("mini") || family.contains("nano"))
-        && llm.prompt_cache_retention.as_deref() == Some("24h");
-    // Without some cache setting, genai switches off the automatic caching of newer OpenAI models.
-    let cache = if retains { CacheControl::Ephemeral24h } else { CacheControl::Ephemeral5m };
-    // Without some effort, genai takes one from the model's name, and would send `qwen3-max` as `qwen3`.
-    let no_effort = match route.wire {
-        Wire::Chat | Wire::Responses => Some(ReasoningEffort::Budget(0)),
-        // `Zero` would tell a Claude to stop thinking, which some refuse.
-        Wire::Anthropic if claude.is_some() => None,
-        Wire::Anthropic | Wire::Gemini => Some(ReasoningEffort::Zero),
-    };
+    // Without some effort, genai takes one from the model's name. `Zero` would tell a Claude to stop thinking, which
+    // some refuse.
+    let no_effort = (claude.is_none() && route.wire != Wire::Bedrock).then_some(ReasoningEffort::Zero);
+    let needs_limit = route.wire == Wire::Bedrock && claude.is_some_and(|claude| claude >= (4, 0));
     ChatOptions {
-        temperature: llm.temperature.filter(|_| samples),
-        top_p: llm.top_p.filter(|_| samples && (takes_both || llm.temperature.is_none())),
-        seed: llm.seed.filter(|_| route.wire != Wire::Responses),
-        max_tokens: llm.max_output_tokens.filter(|_| !renames_limit),
+        temperature,
+        top_p,
+        seed: llm.seed,
+        max_tokens: llm.max_output_tokens.or(needs_limit.then_some(CLAUDE_OUTPUT_TOKENS)),
         reasoning_effort: effort.or(no_effort),
-        cache_control: (openai && llm.caching_prompt).then_some(cache),
         extra_body: (!extra.is_empty()).then_some(Value::Object(extra)),
         capture_raw_body: Some(true),
         capture_usage: Some(true),
-        capture_content: Some(!openai),
-        capture_tool_calls: Some(!openai),
-        capture_reasoning_content: Some(route.wire == Wire::Anthropic || (route.wire == Wire::Gemini && thinks)),
+        capture_content: Some(true),
+        capture_tool_calls: Some(true),
+        capture_reasoning_content: Some(route.wire != Wire::Gemini || thinks),
         ..ChatOptions::default()
     }
+}
+
+/// From 5.6 OpenAI's models keep their cache in another way, and refuse the option.
+fn retains_cache(llm: &Llm, route: &Route, family: &str) -> bool {
+    llm.caching_prompt
+        && route.provider == "openai"
+        && route.official
+        && version(family, "gpt").is_some_and(|gpt| ((4, 1)..(5, 6)).contains(&gpt))
+        && !(family.contains("mini") || family.contains("nano"))
+        && llm.prompt_cache_retention.as_deref() == Some("24h")
 }
 
 /// OpenHands asks every model for high effort by default, and those that do not reason would refuse it.
@@ -112,8 +128,9 @@ fn effort(llm: &Llm, route: &Route, family: &str) -> Option<ReasoningEffort> {
     let claude = version(&family, "claude").filter(|claude| *claude >= (3, 7));
     let reasons = is_openai_reasoner(&family)
         || has(&["gpt-oss", "gemini-2-5", "gemini-3"])
-        // Other gateways want Claude's thinking back in a field that genai cannot send.
-        || (claude.is_some() && (route.wire == Wire::Anthropic || route.provider == "openrouter"));
+        // Other gateways would not hand Claude's thinking on.
+        || (claude.is_some() && (route.wire == Wire::Anthropic || (route.may_report_cost() && route.provider != "openai")))
+        || (claude.is_none() && !family.contains("-chat") && llm.known().is_some_and(|model| model.reasons));
     if !llm.capability_overrides.get("supports_reasoning_effort").and_then(Value::as_bool).unwrap_or(reasons) {
         return None;
     }
@@ -146,7 +163,7 @@ fn least_effort(wire: Wire, family: &str) -> ReasoningEffort {
         Wire::Gemini if family.contains("gemini-2-5-flash") => ReasoningEffort::Budget(0),
         Wire::Gemini if gemini_takes_minimal(family) => ReasoningEffort::Minimal,
         Wire::Gemini => ReasoningEffort::Low,
-        Wire::Anthropic | Wire::Chat | Wire::Responses => ReasoningEffort::Zero,
+        Wire::Anthropic | Wire::Bedrock | Wire::Chat | Wire::Responses => ReasoningEffort::Zero,
     }
 }
 

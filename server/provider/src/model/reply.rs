@@ -1,37 +1,34 @@
 //! Gathers a reply. OpenAI's protocols are read from their JSON, because genai refuses a whole reply for one
-//! malformed call and loses the arguments' own text; Anthropic's and Gemini's are taken from genai.
+//! malformed call and loses the arguments' own text; the others are taken from genai.
 
-use genai::chat::{self, ContentPart, MessageContent, StopReason};
+use genai::chat::{self, ContentPart, MessageContent};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::{
-    catalog::{self, Wire},
+    catalog::Wire,
     llm::Llm,
     message::{Assistant, Delta, Finish, Message, Reply, Thoughts, Tool, ToolCall, Usage},
-    text_tools,
+    stop::{self, Stop},
+    table, text_tools,
 };
-use crate::{Failure, FailureClass};
-
-/// Every provider's word for a reply that its filter stopped.
-const FILTERED: [&str; 8] =
-    ["content_filter", "refusal", "sensitive", "SAFETY", "PROHIBITED_CONTENT", "BLOCKLIST", "RECITATION", "SPII"];
 
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct PartialReply {
     id: Option<String>,
-    said: Assistant,
+    message: Assistant,
     /// Each call's `index` in the stream.
     indexes: Vec<Option<u64>>,
     blocks: Vec<Value>,
     usage: Usage,
-    cost: Option<f64>,
+    /// As a gateway reports it.
+    pub cost: Option<f64>,
     stop: Option<String>,
     /// Whether any document was a reply at all.
     pub answered: bool,
 }
 
-impl Draft {
+impl PartialReply {
     /// Whether the provider has said why the reply ends.
     pub fn stopped(&self) -> bool {
         self.stop.is_some()
@@ -44,14 +41,15 @@ impl Draft {
         self.id = self.id.take().or_else(|| ids.into_iter().find_map(text).map(str::to_owned));
         match wire {
             Wire::Chat => self.read_chat(document, on_delta),
-            Wire::Responses => self.read_response(whole),
+            Wire::Responses => self.read_response(document, on_delta),
+            Wire::Bedrock => self.stop_at(document.get("stopReason")),
             Wire::Anthropic => self.stop_at(document.get("delta").unwrap_or(document).get("stop_reason")),
             Wire::Gemini => {
                 let candidate = &document["candidates"][0];
                 self.stop_at(candidate.get("finishReason"));
                 if candidate["finishReason"] == "MALFORMED_FUNCTION_CALL" {
                     let arguments = text(&candidate["finishMessage"]).unwrap_or("Malformed function call").to_owned();
-                    self.said.tool_calls.push(ToolCall { arguments, ..ToolCall::default() });
+                    self.message.tool_calls.push(ToolCall { arguments, ..ToolCall::default() });
                 }
             }
         }
@@ -73,22 +71,24 @@ impl Draft {
         let parts = items(&piece["content"]);
         let thinking = parts.iter().flat_map(|part| items(&part["thinking"])).filter_map(|part| text(&part["text"]));
         for more in text(&piece["reasoning_content"]).or(text(&piece["reasoning"])).into_iter().chain(thinking) {
-            self.said.reasoning.push_str(more);
+            self.message.reasoning.push_str(more);
             on_delta(Delta::Reasoning(more));
         }
         let texts = [&piece["content"], &piece["refusal"]].into_iter().chain(parts.iter().map(|part| &part["text"]));
         for more in texts.filter_map(text) {
-            self.said.text.push_str(more);
+            self.message.text.push_str(more);
             on_delta(Delta::Text(more));
         }
-        items(&piece["reasoning_details"]).iter().for_each(|detail| self.read_detail(detail));
+        for field in ["reasoning_details", "thinking_blocks", "reasoning_items"] {
+            items(&piece[field]).iter().for_each(|detail| self.read_detail(detail));
+        }
         items(&piece["tool_calls"]).iter().for_each(|call| self.read_call(call));
     }
 
-    /// OpenRouter streams a block of reasoning in fragments, and wants it back whole.
+    /// Gateways stream a block of reasoning in fragments, and want it back whole.
     fn read_detail(&mut self, detail: &Value) {
         let open = |last: &&mut Value| {
-            detail["type"] == "reasoning.text"
+            matches!(text(&detail["type"]), Some("reasoning.text" | "thinking"))
                 && (last["type"] == detail["type"] && last["index"] == detail["index"])
                 && text(&last["signature"]).is_none()
         };
@@ -96,7 +96,9 @@ impl Draft {
             (Some(last), Some(fields)) => {
                 for (key, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
                     match (&mut last[key], value) {
-                        (Value::String(so_far), Value::String(more)) if key == "text" => so_far.push_str(more),
+                        (Value::String(so_far), Value::String(more)) if key == "text" || key == "thinking" => {
+                            so_far.push_str(more)
+                        }
                         (field, value) => field.clone_from(value),
                     }
                 }
@@ -107,8 +109,10 @@ impl Draft {
     }
 
     fn read_call(&mut self, piece: &Value) {
-        let (index, id, name) = (piece["index"].as_u64(), text(&piece["id"]), text(&piece["function"]["name"]));
-        let calls = &mut self.said.tool_calls;
+        let index = piece["index"].as_u64();
+        let id = text(&piece["id"]);
+        let name = text(&piece["function"]["name"]);
+        let calls = &mut self.message.tool_calls;
         // Some servers give every call the same index, or none, so a name with a new id starts another.
         let known = self
             .indexes
@@ -127,7 +131,15 @@ impl Draft {
     }
 
     /// A stream of Responses repeats the whole reply in its last event.
-    fn read_response(&mut self, response: &Value) {
+    fn read_response(&mut self, document: &Value, on_delta: &mut impl FnMut(Delta)) {
+        match (text(&document["type"]), text(&document["delta"])) {
+            (Some("response.output_text.delta"), Some(more)) => on_delta(Delta::Text(more)),
+            (Some("response.reasoning_summary_text.delta" | "response.reasoning_text.delta"), Some(more)) => {
+                on_delta(Delta::Reasoning(more));
+            }
+            _ => {}
+        }
+        let response = document.get("response").unwrap_or(document);
         if !matches!(text(&response["status"]), Some("completed" | "incomplete")) {
             return;
         }
@@ -138,14 +150,18 @@ impl Draft {
             let string = |key: &str| text(&item[key]).unwrap_or_default().to_owned();
             let texts = |key: &str| items(&item[key]).iter().filter_map(|p| text(&p["text"]).or(text(&p["refusal"])));
             match text(&item["type"]) {
-                Some("message") => self.said.text.extend(texts("content")),
+                Some("message") => {
+                    let gap = if self.message.text.is_empty() { "" } else { "\n\n" };
+                    self.message.text.extend([gap].into_iter().chain(texts("content")));
+                    self.message.phase = text(&item["phase"]).map(str::to_owned);
+                }
                 Some("reasoning") => {
-                    self.said.reasoning.extend(texts("summary").chain(texts("content")));
+                    self.message.reasoning.extend(texts("summary").chain(texts("content")));
                     self.blocks.extend(text(&item["encrypted_content"]).map(Value::from));
                 }
                 Some("function_call") => {
                     let call = ToolCall { id: string("call_id"), name: string("name"), arguments: string("arguments") };
-                    self.said.tool_calls.push(call);
+                    self.message.tool_calls.push(call);
                 }
                 _ => {}
             }
@@ -163,21 +179,20 @@ impl Draft {
             cache_write: first(&[&details["cache_write_tokens"], &usage["cache_creation_input_tokens"]]),
             reasoning: first(&[&usage[format!("{output}_tokens_details")]["reasoning_tokens"]]),
         };
-        self.cost = usage["cost"].as_f64();
+        // With the user's own key for the provider, OpenRouter's `cost` is only its fee.
+        let upstream = usage["cost_details"]["upstream_inference_cost"].as_f64().filter(|_| usage["is_byok"] == true);
+        self.cost = usage["cost"].as_f64().map(|cost| cost + upstream.unwrap_or(0.0)).or(upstream).or(self.cost);
     }
 
-    /// Takes in what genai made of Anthropic's or Gemini's reply.
+    /// Takes in what genai made of a reply.
     pub fn take(&mut self, wire: Wire, content: MessageContent, reasoning: Option<String>, usage: chat::Usage) {
-        if matches!(wire, Wire::Chat | Wire::Responses) {
-            return;
-        }
         self.answered = true;
-        self.said.reasoning = reasoning.unwrap_or_default();
+        self.message.reasoning = reasoning.unwrap_or_default();
         let mut first_call = true;
         for part in content {
             match part {
-                ContentPart::Text(text) => self.said.text.push_str(&text),
-                ContentPart::ThoughtSignature(signature) if wire == Wire::Anthropic => {
+                ContentPart::Text(text) => self.message.text.push_str(&text),
+                ContentPart::ThoughtSignature(signature) if wire != Wire::Gemini => {
                     self.blocks.push(json!({"type": "thinking", "thinking": "", "signature": signature}));
                 }
                 ContentPart::ReasoningContent(thinking) => {
@@ -193,7 +208,7 @@ impl Draft {
                     // genai's stand-in for a missing id is the same in every reply.
                     let id = if call.call_id.starts_with("call#") { String::new() } else { call.call_id };
                     let arguments = raw_arguments(&call.fn_arguments);
-                    self.said.tool_calls.push(ToolCall { id, name: call.fn_name, arguments });
+                    self.message.tool_calls.push(ToolCall { id, name: call.fn_name, arguments });
                 }
                 _ => {}
             }
@@ -201,8 +216,10 @@ impl Draft {
         let count = |tokens: Option<i32>| tokens.and_then(|tokens| u64::try_from(tokens).ok()).unwrap_or(0);
         let cache = usage.prompt_tokens_details.unwrap_or_default();
         let reasoning = count(usage.completion_tokens_details.and_then(|details| details.reasoning_tokens));
+        let cached = count(cache.cached_tokens) + count(cache.cache_creation_tokens);
         self.usage = Usage {
-            prompt: count(usage.prompt_tokens),
+            // Bedrock counts the cached part apart.
+            prompt: count(usage.prompt_tokens) + if wire == Wire::Bedrock { cached } else { 0 },
             completion: count(usage.completion_tokens).max(reasoning),
             cache_read: count(cache.cached_tokens),
             cache_write: count(cache.cache_creation_tokens),
@@ -210,29 +227,30 @@ impl Draft {
         };
     }
 
-    pub fn finish(self, llm: &Llm, history: &[Message], tools: &[Tool]) -> Result<Reply, Failure> {
-        let Self { id, mut said, blocks, usage, cost, stop, .. } = self;
-        let stop = stop.unwrap_or_default();
-        let cut_short = match stop.as_str() {
-            stop if FILTERED.contains(&stop) => Some(FailureClass::ContentPolicy),
-            "model_context_window_exceeded" => Some(FailureClass::ContextLength),
-            "error" | "network_error" | "insufficient_system_resource" => Some(FailureClass::Transient),
-            _ => None,
-        };
-        if let Some(class) = cut_short {
-            return Err(Failure::new(class, &format!("the provider ended the reply with `{stop}`")));
-        }
+    /// The reason in the provider's word, and what it means.
+    pub fn stop(&self) -> (&str, Stop) {
+        let reason = self.stop.as_deref().unwrap_or_default();
+        (reason, stop::meaning(reason))
+    }
+
+    pub fn priced(&self, llm: &Llm) -> Option<f64> {
+        table::cost(llm, self.usage, self.cost)
+    }
+
+    pub fn into_reply(self, finish: Finish, llm: &Llm, history: &[Message], tools: &[Tool]) -> Reply {
+        let cost = self.priced(llm);
+        let Self { id, mut message, blocks, usage, .. } = self;
         if !llm.native_tool_calling && !tools.is_empty() {
-            let (text, calls) = text_tools::parse(&said.text, tools);
-            said.text = text;
-            said.tool_calls.extend(calls);
+            let (text, calls) = text_tools::parse(&message.text, tools);
+            message.text = text;
+            message.tool_calls.extend(calls);
         }
         let earlier = history.iter().flat_map(|message| match message {
-            Message::Assistant(said) => said.tool_calls.as_slice(),
+            Message::Assistant(earlier) => earlier.tool_calls.as_slice(),
             _ => &[],
         });
         let mut calls: Vec<ToolCall> = Vec::new();
-        for mut call in std::mem::take(&mut said.tool_calls) {
+        for mut call in std::mem::take(&mut message.tool_calls) {
             let same = |other: &ToolCall| other.id == call.id;
             if call.id.is_empty() || earlier.clone().any(same) || calls.iter().any(same) {
                 call.id = format!("call_{}", Uuid::new_v4().simple());
@@ -242,16 +260,12 @@ impl Draft {
             }
             calls.push(call);
         }
-        said.tool_calls = calls;
-        said.thoughts = (!blocks.is_empty()).then(|| Thoughts { model: llm.model.clone(), blocks });
-        let length = stop == "max_output_tokens" || matches!(StopReason::from(stop), StopReason::MaxTokens(_));
-        Ok(Reply {
-            id: id.unwrap_or_else(|| format!("reply_{}", Uuid::new_v4().simple())),
-            message: said,
-            finish: if length { Finish::Length } else { Finish::Complete },
-            usage,
-            cost: catalog::cost(llm, usage, cost),
-        })
+        message.tool_calls = calls;
+        message.thoughts = (!blocks.is_empty()).then(|| Thoughts { model: llm.model.clone(), blocks });
+        let is_preamble = message.tool_calls.is_empty() && message.phase.as_deref() == Some("commentary");
+        message.finish = if is_preamble && finish == Finish::Complete { Finish::Unfinished } else { finish };
+        let id = id.unwrap_or_else(|| format!("reply_{}", Uuid::new_v4().simple()));
+        Reply { id, message, usage, cost, repairs: Vec::new() }
     }
 }
 

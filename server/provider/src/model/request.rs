@@ -9,7 +9,7 @@ use super::{
     catalog::{Route, Wire},
     llm::Llm,
     message::{Assistant, Content, Message, Tool, ToolCall},
-    text_tools,
+    text_tools, tools,
 };
 
 /// Gemini's stand-in for the signature of a call that another model made.
@@ -53,13 +53,13 @@ pub(super) fn build(llm: &Llm, route: &Route, history: &[Message], tools: &[Tool
         }
     }
     if !llm.native_tool_calling && !tools.is_empty() {
-        let manual = text_tools::manual(tools);
+        let instructions = text_tools::instructions(tools);
         match messages.first_mut().filter(|first| matches!(first.role, ChatRole::System)) {
-            Some(system) => system.content.push(manual),
-            None => messages.insert(0, ChatMessage::system(manual)),
+            Some(system) => system.content.push(instructions),
+            None => messages.insert(0, ChatMessage::system(instructions)),
         }
     }
-    if route.wire == Wire::Anthropic && llm.caching_prompt {
+    if matches!(route.wire, Wire::Anthropic | Wire::Bedrock) && llm.caching_prompt {
         // One mark serves every conversation with these tools and this prompt; the other, this one's next step.
         let system = messages.iter().rposition(|message| matches!(message.role, ChatRole::System));
         let last = messages.iter().rposition(|message| matches!(message.role, ChatRole::User | ChatRole::Tool));
@@ -67,7 +67,11 @@ pub(super) fn build(llm: &Llm, route: &Route, history: &[Message], tools: &[Tool
             messages[index].options = Some(CacheControl::Ephemeral.into());
         }
     }
-    ChatRequest::new(messages)
+    let declares = route.has_closed_body() && llm.native_tool_calling && !tools.is_empty();
+    ChatRequest {
+        tools: declares.then(|| tools.iter().map(tools::for_library).collect()),
+        ..ChatRequest::new(messages)
+    }
 }
 
 struct Builder<'a> {
@@ -86,6 +90,7 @@ impl Builder<'_> {
         };
         Some(match url.strip_prefix("data:").and_then(|data| data.split_once(";base64,")) {
             Some((media_type, data)) => Binary::from_base64(media_type, data, None).into(),
+            None if self.wire == Wire::Bedrock => return text_part(&format!("[An image is at {url}]")),
             // genai would drop it.
             None if self.wire == Wire::Anthropic => {
                 ContentPart::from_custom(json!({"type": "image", "source": {"type": "url", "url": url}}), None)
@@ -109,20 +114,34 @@ impl Builder<'_> {
         // Gemini's signature goes on the part after it, which must be the first call if there is one.
         let place = if self.wire == Wire::Gemini && !said.tool_calls.is_empty() { parts.len() } else { 0 };
         let own = said.thoughts.iter().filter(|thoughts| thoughts.model == self.llm.model);
-        let thoughts = own.flat_map(|thoughts| &thoughts.blocks).map(|block| match block {
-            Value::String(signature) => ContentPart::ThoughtSignature(signature.clone()),
-            block => ContentPart::from_custom(block.clone(), None),
-        });
-        let mut thoughts: Vec<_> = thoughts.collect();
+        let mut thoughts: Vec<_> = own.flat_map(|thoughts| &thoughts.blocks).flat_map(|it| self.thought(it)).collect();
         if thoughts.is_empty() && self.wants_signatures && !said.tool_calls.is_empty() {
             thoughts.push(ContentPart::ThoughtSignature(UNSIGNED.into()));
         }
         parts.splice(place..place, thoughts);
-        if self.reasoning_back && !said.reasoning.is_empty() {
-            parts.push(ContentPart::ReasoningContent(said.reasoning.clone()));
+        if self.reasoning_back && !(said.reasoning.is_empty() && said.tool_calls.is_empty()) {
+            // A call without any is refused, and an empty one may count as none.
+            let reasoning = if said.reasoning.is_empty() { " " } else { &said.reasoning };
+            parts.push(ContentPart::ReasoningContent(reasoning.to_owned()));
+        }
+        if let Some(phase) = said.phase.as_ref().filter(|_| self.wire == Wire::Responses) {
+            parts.push(ContentPart::from_custom(json!({"phase": phase}), None));
         }
         parts.extend(said.tool_calls.iter().map(|call| self.call(call)));
         parts
+    }
+
+    fn thought(&self, block: &Value) -> Vec<ContentPart> {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        match block {
+            Value::String(signature) => vec![ContentPart::ThoughtSignature(signature.clone())],
+            _ if self.wire == Wire::Bedrock => {
+                let words = Some(text(&block["thinking"])).filter(|words| !words.is_empty());
+                let signature = ContentPart::ThoughtSignature(text(&block["signature"]));
+                [signature].into_iter().chain(words.map(ContentPart::ReasoningContent)).collect()
+            }
+            _ => vec![ContentPart::from_custom(block.clone(), None)],
+        }
     }
 
     /// Providers refuse a history with a malformed call. Its result has told the model what was wrong.
@@ -136,12 +155,13 @@ impl Builder<'_> {
     }
 
     fn id(&self, id: &str) -> String {
-        if self.wire == Wire::Anthropic { plain(id) } else { id.to_owned() }
+        if matches!(self.wire, Wire::Anthropic | Wire::Bedrock) { plain(id) } else { id.to_owned() }
     }
 
     /// The tool responses, and what must follow them as a user's message.
     fn results(&self, results: &[Message]) -> (Vec<ContentPart>, Vec<ContentPart>) {
-        let (mut responses, mut others) = (Vec::new(), Vec::new());
+        let mut responses = Vec::new();
+        let mut others = Vec::new();
         for result in results {
             let Message::Tool { call_id, content } = result else { continue };
             let texts = content.iter().filter_map(|content| match content {

@@ -14,8 +14,8 @@ const CALL_END: &str = "</call>";
 const ARGUMENT: &str = "<arg name=";
 const ARGUMENT_END: &str = "</arg>";
 
-pub(super) fn manual(tools: &[Tool]) -> String {
-    let mut manual = format!(
+pub(super) fn instructions(tools: &[Tool]) -> String {
+    let mut instructions = format!(
         "# Using tools\n\nTo use a tool, end your reply with a call in exactly this form:\n\n\
          {CALL}\"TOOL\">\n{ARGUMENT}\"ARGUMENT\">VALUE{ARGUMENT_END}\n{CALL_END}\n\n\
          Give one arg element for each argument. Write text as it is, over several lines if need be, with no quotes \
@@ -23,9 +23,9 @@ pub(super) fn manual(tools: &[Tool]) -> String {
          Then stop: each outcome comes back to you in a result element, which you never write yourself.\n"
     );
     for Tool { name, description, parameters } in tools {
-        _ = write!(manual, "\n## {name}\n{description}\nArguments, as JSON Schema: {parameters}\n");
+        _ = write!(instructions, "\n## {name}\n{description}\nArguments, as JSON Schema: {parameters}\n");
     }
-    manual
+    instructions
 }
 
 pub(super) fn result(text: &str) -> String {

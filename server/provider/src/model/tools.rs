@@ -11,7 +11,8 @@ const NOT_AT_THE_TOP: [&str; 5] = ["oneOf", "anyOf", "allOf", "not", "enum"];
 
 pub(super) fn declare(wire: Wire, tools: &[Tool]) -> Value {
     let declared = tools.iter().map(|tool| {
-        let (name, (description, schema)) = (&tool.name, portable(tool));
+        let name = &tool.name;
+        let (description, schema) = portable(tool);
         match wire {
             Wire::Chat => {
                 let function = json!({"name": name, "description": description, "parameters": schema, "strict": false});
@@ -21,12 +22,19 @@ pub(super) fn declare(wire: Wire, tools: &[Tool]) -> Value {
             Wire::Responses => {
                 json!({"type": "function", "name": name, "description": description, "parameters": schema, "strict": false})
             }
-            Wire::Anthropic => json!({"name": name, "description": description, "input_schema": schema}),
+            Wire::Anthropic | Wire::Bedrock => json!({"name": name, "description": description, "input_schema": schema}),
             Wire::Gemini => json!({"name": name, "description": description, "parametersJsonSchema": schema}),
         }
     });
     let declared = Value::from_iter(declared);
     if wire == Wire::Gemini { json!([{"functionDeclarations": declared}]) } else { declared }
+}
+
+pub(super) fn for_library(tool: &Tool) -> genai::chat::Tool {
+    let (description, schema) = portable(tool);
+    genai::chat::Tool::new(genai::chat::ToolName::Custom(tool.name.clone()))
+        .with_description(description)
+        .with_schema(schema)
 }
 
 /// The description and the schema. A rule that cannot stay in the one is told in the other.
@@ -43,7 +51,7 @@ fn portable(tool: &Tool) -> (String, Value) {
         for (name, property) in referred.unwrap_or(branch)["properties"].as_object().into_iter().flatten() {
             let known = properties.entry(name).or_insert_with(|| property.clone());
             if known != property && tool.parameters["properties"].get(name).is_none() {
-                *known = either(known.take(), property.clone());
+                *known = any_of(known.take(), property.clone());
             }
         }
     }
@@ -57,7 +65,7 @@ fn portable(tool: &Tool) -> (String, Value) {
 }
 
 /// Stays flat however many branches there are.
-fn either(mut known: Value, other: Value) -> Value {
+fn any_of(mut known: Value, other: Value) -> Value {
     match known.get_mut("anyOf").and_then(Value::as_array_mut) {
         Some(choices) => choices.push(other),
         None => return json!({"anyOf": [known, other]}),

@@ -17,7 +17,7 @@ const MAX_WINDOWS: usize = 48;
 /// A terminal in line mode drops what goes beyond 4,095 bytes.
 const MAX_RETRY_TEXT_BYTES: usize = 1024;
 /// A year of windows back to back. Only a future change of a zone's rules could make them so.
-const MAX_PUSHES: usize = 366 * MAX_WINDOWS;
+const MAX_WINDOW_ENDS: usize = 366 * MAX_WINDOWS;
 
 /// The `[provider_recovery]` table. A key that is unset takes the profile's value, or else the default.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,13 +56,13 @@ impl Settings {
         let profile = match self.profile.as_deref().map(str::trim) {
             None | Some("") => DEFAULT,
             Some(name) if name.eq_ignore_ascii_case("glm") => GLM,
-            Some(name) => return Err(fault("profile", format!("unknown profile `{name}`; the only one is `glm`"))),
+            Some(_) => return Err(fault("profile", "unknown profile; the only one is `glm`".into())),
         };
         let zone = window::known_zone(self.reset_timezone.as_deref().unwrap_or(profile.zone))
             .map_err(|why| fault("reset_timezone", why))?;
         let seconds = |key, value: Option<u64>, default| match value.unwrap_or(default) {
             seconds @ ..=MAX_SECONDS => Ok(SignedDuration::from_secs(seconds as i64)),
-            seconds => Err(fault(key, format!("{seconds} is more than {MAX_SECONDS} (30 days)"))),
+            _ => Err(fault(key, format!("is more than {MAX_SECONDS} (30 days)"))),
         };
         let windows: Vec<&str> = match &self.quiet_windows {
             Some(windows) => windows.iter().map(String::as_str).collect(),
@@ -98,10 +98,11 @@ fn quiet_windows(texts: &[&str], zone: &TimeZone) -> Result<Vec<Window>, String>
     if texts.len() > MAX_WINDOWS {
         return Err(format!("there are {}, and the limit is {MAX_WINDOWS}", texts.len()));
     }
-    let parse = |text: &&str| Window::parse(text, zone).map_err(|why| format!("`{text}`: {why}"));
-    let windows = texts.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+    let parse =
+        |(number, text): (u32, &&str)| Window::parse(text, zone).map_err(|why| format!("window {number}: {why}"));
+    let windows = (1..).zip(texts).map(parse).collect::<Result<Vec<_>, _>>()?;
     if window::cover_a_whole_day(&windows) {
-        return Err(format!("`{}` cover the whole day, so no retry could be made", texts.join("`, `")));
+        return Err("they cover the whole day, so no retry could be made".into());
     }
     Ok(windows)
 }
@@ -139,7 +140,7 @@ pub struct Wait {
 }
 
 impl Policy {
-    /// What to do about `failure`, in a run that has already waited and retried `attempts` times.
+    /// What to do about `failure`, after `attempts` waits in a row.
     pub fn decide(&self, failure: &Failure, attempts: u32, now: Timestamp) -> Decision {
         if !self.enabled || !failure.class.passes() {
             return Decision::Stop;
@@ -166,7 +167,7 @@ impl Policy {
 
     /// The first instant from `time` that is outside every quiet window. A wait that ends late should ask again.
     pub fn next_allowed(&self, time: Timestamp) -> Timestamp {
-        window::pushes(&self.windows, time).take(MAX_PUSHES).last().unwrap_or(time)
+        window::window_ends(&self.windows, time).take(MAX_WINDOW_ENDS).last().unwrap_or(time)
     }
 
     /// The zone of a reset time that is stated without one.

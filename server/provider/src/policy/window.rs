@@ -42,19 +42,20 @@ impl Window {
 }
 
 /// Every instant from `time` at which a window ends and the next must be consulted. The last is outside them all.
-pub(super) fn pushes(windows: &[Window], time: Timestamp) -> impl Iterator<Item = Timestamp> {
+pub(super) fn window_ends(windows: &[Window], time: Timestamp) -> impl Iterator<Item = Timestamp> {
     std::iter::successors(Some(time), |time| windows.iter().find_map(|window| window.next_chance(*time)))
 }
 
 /// Windows in different zones slide over one another with the seasons, so each week of a year is tried.
 pub(super) fn cover_a_whole_day(windows: &[Window]) -> bool {
     const YEAR_2026: Timestamp = Timestamp::constant(1_767_225_600, 0);
-    (0..53).map(|week| YEAR_2026 + DAY * (7 * week)).any(|start| pushes(windows, start).any(|end| end >= start + DAY))
+    (0..53)
+        .map(|week| YEAR_2026 + DAY * (7 * week))
+        .any(|start| window_ends(windows, start).any(|end| end >= start + DAY))
 }
 
 pub(super) fn known_zone(name: &str) -> Result<TimeZone, String> {
-    parse_zone(name)
-        .ok_or_else(|| format!("unknown zone `{name}`; use an IANA name such as `Asia/Shanghai`, or `UTC+8`"))
+    parse_zone(name).ok_or_else(|| "unknown zone; use an IANA name such as `Asia/Shanghai`, or `UTC+8`".into())
 }
 
 fn clock(text: &str) -> Option<Time> {

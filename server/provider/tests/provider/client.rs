@@ -44,7 +44,7 @@ async fn a_silent_provider_times_out() {
 async fn a_success_that_holds_no_reply_is_a_failure() {
     let no_credit = || error(200, "Insufficient balance");
     assert_eq!(outcome(json!({}), [no_credit()]).await, (Some(Quota), 1));
-    assert_eq!(outcome(json!({"stream": true}), [no_credit(), no_credit()]).await, (Some(Quota), 2));
+    assert_eq!(outcome(json!({"stream": true}), [no_credit()]).await, (Some(Quota), 1));
     assert_eq!(outcome(json!({}), [Turn::Json(200, json!({"choices": []}))]).await, (Some(Transient), 1));
     let filtered = json!({"choices": [{"message": {}, "finish_reason": "content_filter"}]});
     assert_eq!(outcome(json!({}), [Turn::Json(200, filtered)]).await, (Some(ContentPolicy), 1));
@@ -79,7 +79,9 @@ async fn a_key_that_the_provider_echoes_is_in_no_failure_and_no_log() {
 fn what_cannot_be_honoured_is_named() {
     let llm = |llm: Value| serde_json::from_value::<Llm>(llm).unwrap();
     for (settings, name) in [
-        (json!({"model": "bedrock/x"}), "`bedrock`"),
+        (json!({"model": "sagemaker/x"}), "`sagemaker`"),
+        (json!({"model": "bedrock/x"}), "llm.api_key"),
+        (json!({"model": "bedrock/x", "api_key": "k"}), "llm.aws_region_name"),
         (json!({"model": "mystery"}), "`mystery`"),
         (json!({}), "llm.model"),
         (json!({"model": "litellm_proxy/x"}), "llm.base_url"),

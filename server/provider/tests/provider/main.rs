@@ -3,6 +3,7 @@
 
 mod classify;
 mod client;
+mod gateways;
 mod policy;
 mod rules;
 mod scripted;

@@ -60,10 +60,10 @@ fn windows_push_a_retry_across_midnight_one_another_and_clock_changes() {
 #[test]
 fn a_setting_that_makes_no_sense_is_refused_at_start_by_name() {
     for (settings, names) in [
-        (json!({"reset_timezone": "Mars/Olympus"}), ["reset_timezone", "Mars/Olympus"]),
-        (json!({"profile": "gml"}), ["profile", "gml"]),
-        (json!({"quiet_windows": ["25:00-26:00"]}), ["quiet_windows", "25:00-26:00"]),
-        (json!({"quiet_windows": ["UTC+99 01:00-02:00"]}), ["quiet_windows", "UTC+99"]),
+        (json!({"reset_timezone": "Mars/Olympus"}), ["reset_timezone", "unknown zone"]),
+        (json!({"profile": "gml"}), ["profile", "`glm`"]),
+        (json!({"quiet_windows": ["25:00-26:00"]}), ["quiet_windows", "window 1: write it as"]),
+        (json!({"quiet_windows": ["UTC+99 01:00-02:00"]}), ["quiet_windows", "window 1: unknown zone"]),
         (json!({"quiet_windows": ["00:00-24:00"]}), ["quiet_windows", "whole day"]),
         (json!({"quiet_windows": ["06:00-18:00", "18:00-06:00"]}), ["quiet_windows", "whole day"]),
         (json!({"quiet_windows": ["UTC 00:00-12:00", "Europe/London 13:00-01:00"]}), ["quiet_windows", "whole day"]),

@@ -72,7 +72,8 @@ async fn a_model_gets_only_the_sampling_that_it_takes() {
 
 #[tokio::test]
 async fn the_least_effort_is_one_that_the_model_has() {
-    let (claude, gemini) = ("/thinking/type", "/generationConfig/thinkingConfig");
+    let claude = "/thinking/type";
+    let gemini = "/generationConfig/thinkingConfig";
     let level = |level| json!({"thinkingLevel": level, "includeThoughts": true});
     for (model, effort, place, expected) in [
         ("claude-opus-5", json!("none"), claude, json!("disabled")),

@@ -38,7 +38,8 @@ pub struct Provider {
 impl Provider {
     pub async fn start(mut llm: Value, turns: impl IntoIterator<Item = Turn>) -> Self {
         let requests = Arc::new(Mutex::new(Vec::new()));
-        let (seen, turns) = (requests.clone(), Arc::new(Mutex::new(Vec::from_iter(turns).into_iter())));
+        let seen = requests.clone();
+        let turns = Arc::new(Mutex::new(Vec::from_iter(turns).into_iter()));
         let app = Router::new().fallback(move |uri: Uri, headers: HeaderMap, Json(body): Json<Value>| {
             seen.lock().unwrap().push(Request { uri: uri.to_string(), headers, body });
             play(turns.lock().unwrap().next().unwrap())

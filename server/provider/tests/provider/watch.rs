@@ -8,16 +8,20 @@ const LIMIT: &str = "Rate limit reached. Try again in 30 seconds.\n> ";
 
 /// Shows each screen for so many seconds from 14:30, restarting the server at every tick, and lists the steps.
 fn steps(settings: Value, screens: &[(&str, u32)]) -> Vec<String> {
-    let (policy, mut watch, mut now, mut log) =
-        (resolve(settings).unwrap(), Watch::default(), at("14:30:00"), Vec::new());
+    let policy = resolve(settings).unwrap();
+    let mut watch = Watch::default();
+    let mut now = at("14:30:00");
+    let mut log = Vec::new();
     for screen in screens.iter().flat_map(|(screen, seconds)| (0..*seconds).map(move |_| screen)) {
         log.extend(watch.observe(screen, now, &policy).map(|step| match step {
             Step::Schedule(wait) => format!("schedule {} for {}", wait.attempt, wait.retry_at.strftime("%T")),
             Step::Inject(wait) => format!("inject {} at {}", wait.attempt, now.strftime("%T")),
+            Step::CloseMenu => "close the menu".into(),
             Step::Cancel => "cancel".into(),
             Step::Exhausted(_) => "exhausted".into(),
         }));
-        assert!(watch.wake_at().is_none_or(|time| time >= now));
+        // A retry that is due stays so while a menu is in its way.
+        assert!(watch.wake_at().is_none_or(|time| time >= now) || screen.contains("Esc to cancel"));
         watch = serde_json::from_value(json!(watch)).unwrap();
         now += SignedDuration::from_secs(1);
     }
@@ -76,8 +80,21 @@ fn a_newer_time_replaces_the_wait_without_using_an_attempt() {
 
 #[test]
 fn a_watch_that_wakes_late_does_not_type_inside_a_quiet_window() {
-    let (policy, mut watch) = (resolve(json!({"quiet_windows": ["15:00-16:00"]})).unwrap(), Watch::default());
+    let policy = resolve(json!({"quiet_windows": ["15:00-16:00"]})).unwrap();
+    let mut watch = Watch::default();
     watch.observe(LIMIT, at("14:30:00"), &policy);
     assert!(matches!(watch.observe(LIMIT, at("15:10:00"), &policy), Some(Step::Schedule(_))));
     assert_eq!(watch.wake_at(), Some(at("16:00:00")));
+}
+
+#[test]
+fn a_menu_is_closed_once_and_nothing_is_typed_into_it() {
+    let limit = "Session limit hit · resets 2:31pm\n";
+    let menu = format!(
+        "{limit} What do you want to do?\n ❯ 1. Stop and wait for limit to reset\n   2. Upgrade your plan\n Enter to confirm · Esc to cancel\n"
+    );
+    assert_eq!(
+        steps(json!({}), &[(&menu, 125), (&format!("{limit}> "), 1)]),
+        ["schedule 1 for 14:32:00", "close the menu", "inject 1 at 14:32:05"]
+    );
 }

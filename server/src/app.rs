@@ -1,163 +1,172 @@
-//! What every request and background task shares, and how it is brought up from the store.
+//! Makes a server of the settings: its store, engine, core and agents, and the root router.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Context;
-use lifeboat_protocol::{Code, Result};
+use axum::{
+    Router,
+    http::Uri,
+    middleware,
+    response::{IntoResponse, Response},
+};
+use lifeboat_agent::Agents;
+use lifeboat_core::{Core, upgrade};
+use lifeboat_dialects::webhooks;
+use lifeboat_docker::Docker;
+use lifeboat_http::{App, Caller, EngineKind, Problem, Reply, Routes, client_rules::ClientRules, keys::Keys};
+use lifeboat_kubernetes::Kubernetes;
+use lifeboat_protocol::Code;
 use lifeboat_runtime::{
-    Fence, Manager, Settings,
-    engine::{Engine, Options, docker::Docker, fenced::Fenced, kubernetes::Kubernetes, local::Local},
+    Fence,
+    engine::{Engine, Guest, Options, fenced::Fenced, local::Local},
 };
 use lifeboat_store::{Store, Write};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tracing::Instrument;
 
-use crate::{
-    actions::{self, Flights},
-    agent::{self, Agents},
-    checkpoints::Checkpoints,
-    config::{Config, EngineKind},
-    conversation::Conversations,
-    dialect::v1::CommandNews,
-    idempotency::Turns,
-    keys::Keys,
-    ledger::StoreLedger,
-    mcp,
-    runtimes::DefaultRuntime,
-    secrets::Secrets,
-    vault::Vault,
-    watch,
-};
+use crate::{config::Config, config::keys, history};
 
-pub struct App {
+const SECONDS_IN_A_DAY: f64 = 86_400.0;
+
+pub struct Server {
+    pub app: Arc<App>,
     pub config: Config,
-    pub started: Instant,
-    pub store: Arc<Store>,
-    pub keys: Keys,
-    pub vault: Vault,
-    pub mcp: mcp::Pool,
-    pub secrets: Arc<Secrets>,
-    pub runtimes: Manager,
-    pub default_runtime: DefaultRuntime,
-    pub checkpoints: Checkpoints,
-    pub conversations: Arc<Conversations>,
-    pub agents: Agents,
-    pub flights: Flights,
-    pub command_news: CommandNews,
-    /// Makes a repeated creating request wait for the first.
-    pub creations: Turns,
-    /// Work that a stopping server waits for.
-    pub work: TaskTracker,
-    /// The server takes no new work, and ends its streams.
-    pub draining: CancellationToken,
-    /// The server has stopped waiting. Callers are sent away, and the next server collects their outcomes.
-    pub halted: CancellationToken,
+    pub key_source: keys::Source,
 }
 
 /// A replica's hold on a store that it shares.
-pub struct Tenure {
-    pub term: u64,
+pub struct Term {
+    pub number: u64,
     pub fence: Fence,
 }
 
-impl App {
+impl Server {
     /// Opens the data directory's store and takes over what an earlier server left. It does not wait for the engine.
-    pub async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
+    pub async fn open(config: Config) -> anyhow::Result<Self> {
         config.make_data_dir()?;
         let store = Store::open(&config.data_dir).await?;
         Self::open_on(config, store, None).await
     }
 
-    pub async fn open_on(config: Config, store: Store, tenure: Option<Tenure>) -> anyhow::Result<Arc<Self>> {
-        let store = Arc::new(store);
+    pub async fn open_on(config: Config, store: Store, lease: Option<Term>) -> anyhow::Result<Self> {
         // The store's lock is held, so whatever is there is a dead server's.
         let _ = std::fs::remove_dir_all(config.spool_dir());
         std::fs::create_dir_all(config.spool_dir()).context("cannot make `spool` in the data directory")?;
-        let conversations = Arc::new(Conversations::new(store.clone()));
-        let (vault, engine, term) = match tenure {
-            Some(Tenure { term, fence }) => {
-                let engine = Fenced { engine: shared_engine(&config, &store).await?, fence };
-                (Vault::shared(&store).await?, Arc::new(engine) as Arc<dyn Engine>, term)
-            }
-            None => (Vault::load(&config.data_dir, store.salt())?, engine(&config, store.instance())?, 0),
+        let vault = keys::vault(&config, &store).await?;
+        let term = lease.as_ref().map_or(0, |term| term.number);
+        let engine: Arc<dyn Engine> = match lease {
+            Some(Term { fence, .. }) => Arc::new(Fenced { engine: shared_engine(&config, &store).await?, fence }),
+            None => engine(&config, store.instance())?,
         };
-        let secrets = Arc::new(Secrets::load(&store, &vault).await?);
-        let (readied, ready_runtimes) = tokio::sync::mpsc::unbounded_channel();
-        let ledger = StoreLedger {
-            store: store.clone(),
-            conversations: conversations.clone(),
-            secrets: secrets.clone(),
-            readied,
-        };
-        let settings = Settings {
+        let (key, key_source) = keys::server_key(&config)?;
+        let keys = Keys::new(&key, store.salt());
+        let settings = core_settings(&config, term)?;
+        let provider_policy = settings.provider_policy.clone();
+        let core = Core::open(store, vault, engine, settings).await?;
+        if let Err(error) = upgrade::hide_stored_secrets(&core, &lifeboat_dialects::HIDERS).await {
+            tracing::warn!(%error, "secrets that 0.1.0 stored in the clear may still be there; the next start tries again");
+        }
+        let agents = Agents::open(core.clone(), provider_policy, lifeboat_dialects::read_spec).await?;
+        let app = App { core, agents, keys, settings: http_settings(&config), started: Instant::now() };
+        webhooks::register(&app, None, config.webhooks.clone()).await?;
+        Ok(Self { app: Arc::new(app), config, key_source })
+    }
+
+    pub fn routes(&self) -> Router {
+        let routes = lifeboat_api::router(routes(&self.config)).fallback(no_route).with_state(self.app.clone());
+        let previews = middleware::from_fn_with_state(self.app.clone(), lifeboat_api::preview::intercept);
+        let client_rules = ClientRules::new(&self.config.browser, self.config.public_url.as_deref());
+        lifeboat_http::service(lifeboat_http::around_routes(routes, &self.app.settings).layer(previews), client_rules)
+    }
+}
+
+pub fn routes(config: &Config) -> Routes {
+    lifeboat_api::routes().merge(lifeboat_dialects::routes(config.openhands.clone()))
+}
+
+async fn no_route(uri: Uri, caller: Reply<Caller>) -> Response {
+    let missing = || Problem::from(Code::NotFound.because(format!("there is no route {}", uri.path()))).into_response();
+    lifeboat_dialects::refusal(uri.path(), caller).unwrap_or_else(missing)
+}
+
+fn core_settings(config: &Config, term: u64) -> anyhow::Result<lifeboat_core::Settings> {
+    Ok(lifeboat_core::Settings {
+        runtimes: lifeboat_runtime::Settings {
             default_image: config.image.clone(),
             recovery: config.recovery,
             timeouts: config.timeouts.clone(),
             idle_seconds: config.runtimes.idle_seconds,
+            spool_dir: config.spool_dir(),
             max_runtimes: config.runtimes.max,
+            guest: guest(config)?.bytes,
             term,
-        };
-        let app = Arc::new(Self {
-            started: Instant::now(),
-            keys: Keys::load(&config.data_dir, store.salt())?,
-            runtimes: Manager::new(engine, Arc::new(ledger), settings),
-            default_runtime: DefaultRuntime::default(),
-            checkpoints: Checkpoints::load(&store).await?,
-            conversations,
-            vault,
-            mcp: mcp::Pool::default(),
-            secrets,
-            agents: Agents::new(&config.provider_recovery)?,
-            flights: Flights::default(),
-            command_news: CommandNews::default(),
-            creations: Turns::default(),
-            work: TaskTracker::new(),
-            draining: CancellationToken::new(),
-            halted: CancellationToken::new(),
-            store,
-            config,
-        });
-        tokio::spawn(mcp::revive(app.clone(), ready_runtimes));
-        actions::adopt_runtimes(&app).await?;
-        agent::resume_runs(&app).await?;
-        watch::adopt(&app).await?;
-        Ok(app)
-    }
+        },
+        history: config.history.clone(),
+        packs: history::packs(config)?,
+        max_checkpoints: config.runtimes.max_checkpoints,
+        network: config.network.clone(),
+        privileges: config.privileges.clone(),
+        built_image_lifetime: Duration::from_secs_f64(config.builds.keep_days * SECONDS_IN_A_DAY),
+        provider_policy: config.provider_recovery.resolve().map_err(anyhow::Error::msg)?,
+        sweep: Duration::from_secs_f64(config.runtimes.sweep_seconds),
+        retention: config.store.retention_days.map(|days| Duration::from_secs_f64(days * SECONDS_IN_A_DAY)),
+    })
+}
 
-    /// Runs `work` to its end even if the caller hangs up, so that nothing is left half done.
-    pub async fn detached<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        self.check_accepting()?;
-        self.work.spawn(work.in_current_span()).await.map_err(|panic| Code::Internal.because(panic))?
-    }
-
-    pub fn check_accepting(&self) -> Result<()> {
-        match self.draining.is_cancelled() {
-            true => Err(Code::ShuttingDown.because("the server is stopping, and did not accept the request")),
-            false => Ok(()),
-        }
+fn http_settings(config: &Config) -> lifeboat_http::Settings {
+    lifeboat_http::Settings {
+        public_url: config.public_url.clone(),
+        browser: config.browser.clone(),
+        model_origins: config.model_origins(),
+        engine: config.engine,
+        spool_dir: config.spool_dir(),
+        silence: config.silence(),
+        pool_size: config.pool.size,
+        progress_seconds: config.timeouts.progress_seconds,
     }
 }
 
-/// The local engine's sandboxes are folders of one machine. They stay in the data directory of the first holder.
-async fn shared_engine(config: &Config, store: &Store) -> Result<Arc<dyn Engine>> {
-    let (mut config, (kind, key)) = (config.clone(), ("local engine", "directory"));
-    if config.engine == EngineKind::Local {
-        match store.document(kind, key).await? {
-            Some(directory) => config.data_dir = directory,
-            None => store.commit(vec![Write::document(kind, key, None, &config.data_dir)?]).await?,
-        }
+/// The kind and the key of a document. The local engine's sandboxes are folders of one machine, so replicas keep them
+/// in the data directory of the first holder.
+const LOCAL_DIRECTORY: (&str, &str) = ("local engine", "directory");
+
+async fn shared_engine(config: &Config, store: &Store) -> anyhow::Result<Arc<dyn Engine>> {
+    let (kind, key) = LOCAL_DIRECTORY;
+    if config.engine == EngineKind::Local && store.document::<PathBuf>(kind, key).await?.is_none() {
+        store.commit(vec![Write::document(kind, key, None, &config.data_dir)?]).await?;
     }
-    engine(&config, store.instance())
+    engine_of(config, store).await
 }
 
-pub fn engine(config: &Config, instance: &str) -> Result<Arc<dyn Engine>> {
-    let options = Options { instance: instance.to_owned(), guest_binary: config.guest_binary.clone() };
+/// `None` if there is no store yet.
+pub async fn read_only_store(config: &Config) -> anyhow::Result<Option<Store>> {
+    Ok(match config.database_url.clone() {
+        Some(url) => Store::read_only_postgres(url).await?,
+        None => Store::read_only(&config.data_dir).await?,
+    })
+}
+
+/// The engine that a server on this store uses.
+pub async fn engine_of(config: &Config, store: &Store) -> anyhow::Result<Arc<dyn Engine>> {
+    let (kind, key) = LOCAL_DIRECTORY;
+    let data_dir = store.document(kind, key).await?.unwrap_or_else(|| config.data_dir.clone());
+    engine(&Config { data_dir, ..config.clone() }, store.instance())
+}
+
+fn guest(config: &Config) -> anyhow::Result<Guest> {
+    Ok(match &config.guest_binary {
+        Some(path) => Guest::read(path)?,
+        None => Guest::embedded(lifeboat_guest_binary::PROGRAM),
+    })
+}
+
+pub fn engine(config: &Config, instance: &str) -> anyhow::Result<Arc<dyn Engine>> {
+    let options = Options { instance: instance.to_owned(), guest: guest(config)? };
     Ok(match config.engine {
-        EngineKind::Docker => Arc::new(Docker::new(options)?),
+        EngineKind::Docker => Arc::new(Docker::new(options, config.projects.addresses()?)?),
         EngineKind::Local => Arc::new(Local::new(options, config.data_dir.join("runtimes"))?),
-        EngineKind::Kubernetes => Arc::new(Kubernetes::new(options, config.kubernetes.clone())?),
+        EngineKind::Kubernetes => Arc::new(Kubernetes::new(options, config.kubernetes.clone())),
     })
 }

@@ -1,21 +1,24 @@
-//! The server's settings. Flags beat the environment, which beats the TOML file. `docs/settings.md` lists them.
+//! The server's settings. A field here is a key of the file and a variable too. `docs/settings.md` lists them.
 
-mod browser;
-mod openhands;
+mod dotenv;
+pub mod keys;
+mod names;
+mod openhands_file;
+mod shape;
 mod sources;
 
-use std::{net::IpAddr, os::unix::fs::DirBuilderExt, path::PathBuf, time::Duration};
+use std::{os::unix::fs::DirBuilderExt, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
-use lifeboat_runtime::{
-    engine::{DEFAULT_IMAGE, kubernetes},
-    policy::{commands::Timeouts, ladder::Rules},
-};
+use lifeboat_core::{outbound::Endpoint, privileges::Privileges};
+use lifeboat_dialects::OpenHands;
+use lifeboat_docker::{DEFAULT_PROJECT_ADDRESSES, Ipv4Net, SUBNET_PREFIX};
+use lifeboat_http::{EngineKind, ModelOrigins, browser::Browser};
+use lifeboat_runtime::policy::{commands::Timeouts, ladder::Rules};
 use lifeboat_store::DatabaseUrl;
 use serde::Deserialize;
 
-pub use self::browser::{AllowedOrigin, Browser, Domain};
-pub use self::sources::{Flags, load_dotenv};
+pub use self::{dotenv::DotEnv, sources::Flags};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default)]
@@ -23,7 +26,8 @@ pub struct Config {
     pub host: String,
     pub port: u16,
     pub data_dir: PathBuf,
-    pub image: String,
+    /// Only where none is named may a stand-in take the default's place.
+    pub image: Option<String>,
     pub engine: EngineKind,
     pub database_url: Option<DatabaseUrl>,
     /// Where other replicas reach this one, if not at the address that it listens on.
@@ -36,23 +40,30 @@ pub struct Config {
     pub guest_binary: Option<PathBuf>,
     /// How long a stopping server waits for the work under way.
     pub drain_seconds: f64,
+    /// How long a client may say nothing while the server waits for a request, or for the rest of one.
+    pub silence_seconds: f64,
     pub browser: Browser,
-    pub kubernetes: kubernetes::Settings,
+    pub kubernetes: lifeboat_kubernetes::Settings,
     pub recovery: Rules,
     pub timeouts: Timeouts,
     pub provider_recovery: lifeboat_provider::Settings,
-    pub openhands: openhands::OpenHands,
+    pub openhands: OpenHands,
     pub runtimes: Runtimes,
+    pub projects: Projects,
+    pub privileges: Privileges,
+    pub network: lifeboat_core::egress::Settings,
+    pub builds: Builds,
     pub pool: Pool,
     pub store: StoreSettings,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum EngineKind {
-    Docker,
-    Kubernetes,
-    Local,
+    pub history: lifeboat_history::Settings,
+    /// Those that OpenHands' variables name.
+    #[serde(skip)]
+    pub webhooks: Vec<Endpoint>,
+    #[serde(skip)]
+    pub dotenv: DotEnv,
+    /// Those in the file that are no setting's.
+    #[serde(skip)]
+    pub unknown_names: Vec<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -62,10 +73,45 @@ pub struct Runtimes {
     pub max_checkpoints: usize,
     /// For a runtime with no `idle_seconds` of its own.
     pub idle_seconds: Option<f64>,
-    /// Between looks for orphans and for what is past its retention.
+    /// Between looks for removals that are due, and for what is past its retention.
     pub sweep_seconds: f64,
     /// Where a runtime's key may have a model called, besides at the known providers. `*` is anywhere.
-    pub model_origins: Option<Vec<String>>,
+    pub model_origins: Vec<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Projects {
+    /// The range from which each network of a project gets its addresses.
+    addresses: String,
+}
+
+impl Default for Projects {
+    fn default() -> Self {
+        Self { addresses: DEFAULT_PROJECT_ADDRESSES.to_string() }
+    }
+}
+
+impl Projects {
+    pub fn addresses(&self) -> anyhow::Result<Ipv4Net> {
+        let range = self.addresses.parse().ok().filter(|range: &Ipv4Net| range.prefix_len() <= SUBNET_PREFIX);
+        range.with_context(|| {
+            format!("[projects] addresses must be a range of 64 or more, such as {DEFAULT_PROJECT_ADDRESSES}")
+        })
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Builds {
+    /// How long a built image is kept while nothing uses it.
+    pub keep_days: f64,
+}
+
+impl Default for Builds {
+    fn default() -> Self {
+        Self { keep_days: 30.0 }
+    }
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -105,7 +151,7 @@ impl Default for Config {
             host: "127.0.0.1".into(),
             port: 8000,
             data_dir: data_home.join("lifeboat"),
-            image: DEFAULT_IMAGE.into(),
+            image: None,
             engine: EngineKind::Docker,
             database_url: None,
             advertise_url: None,
@@ -115,6 +161,7 @@ impl Default for Config {
             guest_binary: None,
             // Within the ten seconds that `docker stop` allows.
             drain_seconds: 8.0,
+            silence_seconds: 30.0,
             browser: Browser::default(),
             kubernetes: Default::default(),
             recovery: Rules::default(),
@@ -122,8 +169,16 @@ impl Default for Config {
             provider_recovery: Default::default(),
             openhands: Default::default(),
             runtimes: Runtimes::default(),
+            projects: Projects::default(),
+            privileges: Privileges::default(),
+            network: Default::default(),
+            builds: Builds::default(),
             pool: Pool::default(),
             store: StoreSettings::default(),
+            history: Default::default(),
+            webhooks: Vec::new(),
+            dotenv: DotEnv::default(),
+            unknown_names: Vec::new(),
         }
     }
 }
@@ -131,17 +186,41 @@ impl Default for Config {
 impl Default for Runtimes {
     fn default() -> Self {
         // Docker's default bridge holds 1,023 containers.
-        Self { max: 1000, max_checkpoints: 1000, idle_seconds: None, sweep_seconds: 60.0, model_origins: None }
+        Self { max: 1000, max_checkpoints: 1000, idle_seconds: None, sweep_seconds: 60.0, model_origins: Vec::new() }
     }
 }
 
 impl Config {
     pub fn load(flags: &Flags) -> anyhow::Result<Self> {
+        Self::from_sources(flags, dotenv::Lines::new())
+    }
+
+    /// With what may be taken from `./.env`.
+    pub fn load_with_dotenv(flags: &Flags) -> anyhow::Result<Self> {
+        match dotenv::read() {
+            Ok(lines) => Self::from_sources(flags, lines),
+            Err(reason) => {
+                let mut config = Self::load(flags)?;
+                config.dotenv.passed_over.insert("any line".into(), reason);
+                Ok(config)
+            }
+        }
+    }
+
+    fn from_sources(flags: &Flags, dotenv: dotenv::Lines) -> anyhow::Result<Self> {
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let mut config = sources::read(flags, &variables.collect())?;
+        let variables = variables.collect();
+        let mut config = sources::read(flags, &variables, dotenv)?;
+        config.webhooks = lifeboat_dialects::webhooks::endpoints(&variables)?;
         config.data_dir = std::path::absolute(&config.data_dir).context("data_dir")?;
         Ok(config)
+    }
+
+    pub fn warn_of_unknown_names(&self) {
+        for name in &self.unknown_names {
+            tracing::warn!("ignoring `{name}`, which is no setting of Lifeboat's");
+        }
     }
 
     fn validate(&self) -> anyhow::Result<()> {
@@ -149,22 +228,28 @@ impl Config {
         self.recovery.validate().map_err(|fault| anyhow!("[recovery] {fault}"))?;
         self.timeouts.validate().map_err(|fault| anyhow!("[timeouts] {fault}"))?;
         self.provider_recovery.resolve().map_err(|fault| anyhow!("[provider_recovery] {fault}"))?;
+        self.history.validate().map_err(|fault| anyhow!("[history] {fault}"))?;
+        self.privileges.validate().map_err(|fault| anyhow!("[privileges] {fault}"))?;
+        self.network.validate().map_err(|fault| anyhow!("[network] {fault}"))?;
+        ensure!(
+            self.network.default.is_none() || self.engine == EngineKind::Docker,
+            "[network] default needs the docker engine"
+        );
+        self.projects.addresses()?;
         self.openhands.validate()?;
         self.browser.validate()?;
         ensure!(self.runtimes.max > 0, "[runtimes] max must be at least 1");
         ensure!(self.pool.size <= self.runtimes.max, "[pool] size must be at most [runtimes] max");
-        for entry in self.runtimes.model_origins.iter().flatten() {
-            let sound = entry == "*" || origin(entry).is_some();
-            ensure!(
-                sound,
-                "[runtimes] model_origins: `{entry}` is not `*` or an address such as https://llm.example.com"
-            );
-        }
+        ensure!(
+            self.runtimes.model_origins.iter().all(|entry| entry == "*" || origin(entry).is_some()),
+            "[runtimes] model_origins: each must be `*` or an address such as https://llm.example.com"
+        );
         ensure!((0.0..=3600.0).contains(&self.drain_seconds), "drain_seconds must be from 0 to 3600");
-        ensure!(!self.image.trim().is_empty(), "image is empty");
+        ensure!(self.image.as_ref().is_none_or(|image| !image.trim().is_empty()), "image is empty");
         for (key, value, most) in [
             ("[runtimes] idle_seconds", self.runtimes.idle_seconds, 1e9),
             ("[runtimes] sweep_seconds", Some(self.runtimes.sweep_seconds), 86_400.0),
+            ("[builds] keep_days", Some(self.builds.keep_days), 36_500.0),
             ("[store] wait_seconds", Some(self.store.wait_seconds), 3600.0),
             ("[store] retention_days", self.store.retention_days, 36_500.0),
         ] {
@@ -174,6 +259,7 @@ impl Config {
             let web = reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
             ensure!(web, "public_url must be an address such as https://lifeboat.example.com");
         }
+        ensure!((1.0..=3600.0).contains(&self.silence_seconds), "silence_seconds must be from 1 to 3600");
         ensure!((2.0..=600.0).contains(&self.lease_seconds), "lease_seconds must be from 2 to 600");
         if let Some(url) = &self.advertise_url {
             let bare =
@@ -186,16 +272,20 @@ impl Config {
         Ok(())
     }
 
-    /// Unless origins are listed, any will do on a server that only its own machine reaches: the caller could go there too.
-    pub fn lets_runtimes_call(&self, model_origin: &str) -> bool {
-        let loopback = self.host == "localhost" || self.host.parse().is_ok_and(|host: IpAddr| host.is_loopback());
-        match &self.runtimes.model_origins {
-            Some(listed) => listed.iter().any(|entry| entry == "*" || origin(entry).as_deref() == Some(model_origin)),
-            None => loopback && self.public_url.is_none(),
+    /// Listening on loopback allows nothing more: a proxy or a tunnel may bring callers from anywhere.
+    pub fn model_origins(&self) -> ModelOrigins {
+        let listed = &self.runtimes.model_origins;
+        if listed.iter().any(|entry| entry == "*") {
+            return ModelOrigins::Any;
         }
+        ModelOrigins::Only(listed.iter().filter_map(|entry| origin(entry)).collect())
     }
 
-    /// For uploads that wait on disk. It is emptied at each start.
+    pub fn silence(&self) -> Duration {
+        Duration::from_secs_f64(self.silence_seconds)
+    }
+
+    /// For large payloads that wait on disk. It is emptied at each start.
     pub fn spool_dir(&self) -> PathBuf {
         self.data_dir.join("spool")
     }

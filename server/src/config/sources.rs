@@ -1,53 +1,22 @@
-//! Where a setting can come from, under which names, and which wins.
+//! Where a setting can come from, and which source wins: flags, then the environment, `.env` and the TOML file.
+//!
+//! A value may be a password, or one pasted in the wrong place, so no error here holds any part of one.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Context, anyhow};
-use config::{File, FileFormat, Source, Value, ValueKind};
+use config::{ConfigError, File, FileFormat, Source, Value, ValueKind};
 
-use super::Config;
+use super::{
+    Config,
+    dotenv::{self, DotEnv, Lines},
+    names::{self, Age, OLDER_REPLAY_KEY, ORIGINS_KEY},
+    openhands_file,
+    shape::Shape,
+};
+use crate::{config::keys, telemetry};
 
-/// Each is also the variable `LIFEBOAT_<KEY>`.
-const FLAT_KEYS: &[&str] = &[
-    "host",
-    "port",
-    "data_dir",
-    "image",
-    "engine",
-    "database_url",
-    "public_url",
-    "guest_binary",
-    "drain_seconds",
-    "advertise_url",
-    "lease_seconds",
-];
-/// Each key in one is also the variable `LIFEBOAT_<TABLE>_<KEY>`.
-const TABLES: &[&str] =
-    &["browser", "kubernetes", "recovery", "timeouts", "provider_recovery", "openhands", "runtimes", "pool", "store"];
-/// OpenHands' variables. Ours beat them.
-const OLDER_VARIABLES: &[(&str, &str)] = &[
-    ("SANDBOX_RUNTIME_CONTAINER_IMAGE", "image"),
-    ("NO_CHANGE_TIMEOUT_SECONDS", "openhands.no_change_timeout_seconds"),
-    ("OPENHANDS_ACTION_TIMEOUT", "timeouts.initial_seconds"),
-    ("OPENHANDS_MAX_ACTION_TIMEOUT", "timeouts.max_seconds"),
-    ("OPENHANDS_RUN_ADAPTIVE_MULTIPLIER", "timeouts.multiplier"),
-    ("OPENHANDS_RUN_MAX_ATTEMPTS", "timeouts.max_attempts"),
-    ("OPENHANDS_PACKAGE_CMD_MIN_TIMEOUT", "timeouts.package_min_seconds"),
-];
-/// Holds a list, or with `_0`, `_1` and so on one item each.
-const OLDER_ORIGINS_VARIABLE: &str = "OH_ALLOW_CORS_ORIGINS";
-const ORIGINS_KEY: &str = "browser.allowed_origins";
-const OLDER_REPLAY_KEY: &str = "retry_on_unrecoverable_runtime_error";
-/// Keys that hold a list, which one string can give with commas between its items.
-const LIST_KEYS: &[&str] = &[
-    ORIGINS_KEY,
-    "provider_recovery.quiet_windows",
-    "kubernetes.node_selector",
-    "kubernetes.image_pull_secrets",
-    "runtimes.model_origins",
-];
-/// Keys that hold one of a few words, in any letter case.
-const WORD_KEYS: &[&str] = &["engine", "recovery.replay"];
+const NOT_FROM_DOTENV: &str = "it counts only as a flag, in the real environment, or in the file of --config";
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Flags {
@@ -75,6 +44,7 @@ pub struct Flags {
 }
 
 /// One value, and the name that a person gave it under.
+#[derive(Clone)]
 struct Setting {
     value: Value,
     given_as: String,
@@ -83,34 +53,103 @@ struct Setting {
 /// By dotted key.
 type Settings = BTreeMap<String, Setting>;
 
-/// Adds the variables of `./.env` that are not set already. Call it before any thread starts.
-pub fn load_dotenv() -> anyhow::Result<()> {
-    match dotenvy::from_path(".env") {
-        // The rest of the line may be a secret.
-        Err(dotenvy::Error::LineParse(line, _)) => {
-            let name: String = line.trim().chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
-            Err(anyhow!(".env: the line that starts `{name}` is not NAME=value; quote a value that has spaces"))
-        }
-        Err(error) if !error.not_found() => Err(error).context("cannot read .env"),
-        _ => Ok(()),
-    }
-}
+pub type Variables = BTreeMap<String, String>;
 
-pub fn read(flags: &Flags, variables: &BTreeMap<String, String>) -> anyhow::Result<Config> {
-    let mut settings = Settings::new();
+pub fn read(flags: &Flags, variables: &Variables, dotenv: Lines) -> anyhow::Result<Config> {
+    let mut file = Settings::new();
+    let mut unknown_names = Vec::new();
     if let Some(path) = &flags.config {
         let context = || format!("cannot read the settings in {}", path.display());
         let text = std::fs::read_to_string(path).with_context(context)?;
-        settings = from_file(&text).with_context(context)?;
+        file = from_file(&text, &mut unknown_names).with_context(context)?;
     }
-    settings.extend(from_variables(variables));
-    settings.extend(from_flags(flags));
+    Ok(Config { unknown_names, ..combine(file, dotenv, variables, flags)? })
+}
+
+fn combine(mut settings: Settings, lines: Lines, variables: &Variables, flags: &Flags) -> anyhow::Result<Config> {
+    let mut stronger = from_variables(variables);
+    stronger.extend(from_flags(flags));
+    settings.extend(stronger.clone());
+
+    let mut dotenv = DotEnv::default();
+    let mut wanted = sort_lines(lines, variables, &mut dotenv);
+    let mut tuning = from_variables(&wanted);
+    tuning.retain(|key, _| !stronger.contains_key(key));
+    let mut config = assemble_with(settings, tuning, &mut dotenv)?;
+
+    wanted.retain(|name, _| names::key_of_variable(name).is_none());
+    for (name, value) in wanted {
+        match keys::outranking(&config, &name) {
+            Some(source) => {
+                dotenv.passed_over.insert(name.clone(), format!("it does not replace the key in {source}"));
+                if keys::SECRET_VARIABLES.contains(&name.as_str()) {
+                    dotenv.former_secret_key.get_or_insert(value.into());
+                }
+            }
+            None => drop(dotenv.taken.insert(name, value.into())),
+        }
+    }
+    config.dotenv = dotenv;
+    Ok(config)
+}
+
+/// Returns the lines of `.env` that may count. Of the others, it notes those that were meant for the server.
+fn sort_lines(lines: Lines, variables: &Variables, dotenv: &mut DotEnv) -> Variables {
+    let mut wanted = Variables::new();
+    for (name, value) in lines {
+        let is_set_already = variables.get(&name).is_some_and(|real| !real.trim().is_empty());
+        if is_set_already || value.as_deref() == Ok("") {
+            continue;
+        }
+        let may_count = match names::key_of_variable(&name) {
+            // A misspelt key goes on, to be named as a fault.
+            Some((_, key)) => dotenv::may_set(&key) || Shape::of(&key) == Shape::NoSuchKey,
+            None if keys::is_variable(&name) || telemetry::VARIABLES.contains(&name.as_str()) => true,
+            None if dotenv::is_heeded_in_environment(&name) => false,
+            None => continue,
+        };
+        if !may_count {
+            dotenv.passed_over.insert(name, NOT_FROM_DOTENV.to_owned());
+            continue;
+        }
+        let check = |value: String| {
+            keys::check_variable(&name, &value)?;
+            telemetry::check_variable(&name, &value).map(|()| value)
+        };
+        match value.map_err(anyhow::Error::msg).and_then(check) {
+            Ok(value) => drop(wanted.insert(name, value)),
+            Err(fault) => drop(dotenv.faults.insert(name, fault.to_string())),
+        }
+    }
+    wanted
+}
+
+/// Adds as much of `tuning`, which comes from `.env`, as makes sense.
+fn assemble_with(mut settings: Settings, mut tuning: Settings, dotenv: &mut DotEnv) -> anyhow::Result<Config> {
+    let with = |settings: &Settings, more: Settings| settings.clone().into_iter().chain(more).collect::<Settings>();
+    // One may make sense only beside another, as a first period beside its cap, so those that fail get another try.
+    let mut left_before = usize::MAX;
+    let all_make_sense = assemble(with(&settings, tuning.clone())).is_ok();
+    while tuning.len() < left_before {
+        left_before = tuning.len();
+        tuning.retain(|key, setting| {
+            let tried = with(&settings, [(key.clone(), setting.clone())].into());
+            if !all_make_sense && let Err(fault) = deserialize(&tried).and_then(|config| config.validate()) {
+                dotenv.faults.insert(setting.given_as.clone(), fault.root_cause().to_string());
+                return true;
+            }
+            dotenv.faults.remove(&setting.given_as);
+            dotenv.taken.insert(setting.given_as.clone(), setting.value.to_string().into());
+            settings = tried;
+            false
+        });
+    }
     assemble(settings)
 }
 
-fn from_file(text: &str) -> anyhow::Result<Settings> {
+fn from_file(text: &str, unknown_names: &mut Vec<String>) -> anyhow::Result<Settings> {
     let mut given = BTreeMap::new();
-    for (name, value) in File::from_str(text, FileFormat::Toml).collect()? {
+    for (name, value) in File::from_str(text, FileFormat::Toml).collect().map_err(without_value)? {
         match value.kind {
             ValueKind::Table(table) => {
                 given.extend(table.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)))
@@ -118,64 +157,44 @@ fn from_file(text: &str) -> anyhow::Result<Settings> {
             _ => drop(given.insert(name, value)),
         }
     }
-    let mut ranked = Vec::new();
+    unknown_names.extend(openhands_file::translate(&mut given)?);
+    let mut named = Vec::new();
     for (given_as, mut value) in given {
         let name = given_as.to_lowercase().replace('-', "_");
-        let Some((rank, key)) = current_name(&name) else {
-            tracing::warn!("ignoring `{given_as}`, which is no setting of Lifeboat's");
+        let Some((age, key)) = names::key_of_file_name(&name) else {
+            unknown_names.push(given_as);
             continue;
         };
         if name.ends_with(OLDER_REPLAY_KEY) {
-            let replays = value.into_bool().with_context(|| given_as.clone())?;
+            let replays = value.into_bool().map_err(without_value).with_context(|| given_as.clone())?;
             value = if replays { "always" } else { "safe" }.into();
         }
-        ranked.push((rank, key, Setting { value, given_as }));
+        named.push((age, key, Setting { value, given_as }));
     }
-    ranked.sort_by_key(|(rank, ..)| *rank);
-    Ok(ranked.into_iter().map(|(_, key, setting)| (key, setting)).collect())
+    Ok(newest(named))
 }
 
-/// The key that a name in the file stands for. Of two names for one key, the higher rank, which is the newer, wins.
-fn current_name(name: &str) -> Option<(u8, String)> {
-    if FLAT_KEYS.contains(&name) || TABLES.contains(&name.split('.').next()?) {
-        return Some((2, name.to_owned()));
+fn from_variables(variables: &Variables) -> Settings {
+    let set =
+        variables.iter().map(|(name, value)| (name.as_str(), value.trim())).filter(|(_, value)| !value.is_empty());
+    let (origins, others): (Vec<_>, Vec<_>) = set.partition(|(name, _)| names::is_older_origins_variable(name));
+    let mut named = Vec::new();
+    if !origins.is_empty() {
+        let (names, values): (Vec<_>, Vec<_>) = origins.into_iter().unzip();
+        let setting = Setting { value: values.join(",").into(), given_as: names.join(", ") };
+        named.push((Age::Older, ORIGINS_KEY.to_owned(), setting));
     }
-    // OpenHands' own file has these at the top, or in one of two tables.
-    let flat = name.strip_prefix("sandbox.").or(name.strip_prefix("core.")).unwrap_or(name);
-    if let Some(key) = flat.strip_prefix("runtime_recovery_") {
-        return Some((1, format!("provider_recovery.{key}")));
+    for (name, value) in others {
+        if let Some((age, key)) = names::key_of_variable(name) {
+            named.push((age, key, Setting { value: value.into(), given_as: name.to_owned() }));
+        }
     }
-    let key = match flat {
-        OLDER_REPLAY_KEY => "recovery.replay".to_owned(),
-        "provider_retry_skip_windows" => "provider_recovery.quiet_windows".to_owned(),
-        _ => format!("provider_recovery.{}", flat.strip_prefix("provider_retry_")?),
-    };
-    Some((0, key))
+    newest(named)
 }
 
-fn from_variables(variables: &BTreeMap<String, String>) -> Settings {
-    let ours = variables.keys().filter_map(|name| {
-        let rest = name.strip_prefix("LIFEBOAT_")?.to_lowercase();
-        let in_table = |table: &&str| Some(format!("{table}.{}", rest.strip_prefix(table)?.strip_prefix('_')?));
-        let key = TABLES.iter().find_map(in_table).or(FLAT_KEYS.contains(&&*rest).then_some(rest))?;
-        Some((name.as_str(), key))
-    });
-    let older = OLDER_VARIABLES.iter().map(|(name, key)| (*name, (*key).to_owned()));
-    let setting = |(name, key): (&str, String)| {
-        let value = variables.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())?;
-        Some((key, Setting { value: value.into(), given_as: name.to_owned() }))
-    };
-    older_origins(variables).into_iter().chain(older.chain(ours).filter_map(setting)).collect()
-}
-
-fn older_origins(variables: &BTreeMap<String, String>) -> Option<(String, Setting)> {
-    let is_item = |rest: &str| rest.is_empty() || rest.strip_prefix('_').is_some_and(|n| n.parse::<u32>().is_ok());
-    let (names, values): (Vec<&str>, Vec<&str>) = (variables.iter())
-        .map(|(name, value)| (name.as_str(), value.trim()))
-        .filter(|(name, value)| name.strip_prefix(OLDER_ORIGINS_VARIABLE).is_some_and(is_item) && !value.is_empty())
-        .unzip();
-    let setting = Setting { value: values.join(",").into(), given_as: names.join(", ") };
-    (!names.is_empty()).then(|| (ORIGINS_KEY.to_owned(), setting))
+fn newest(mut named: Vec<(Age, String, Setting)>) -> Settings {
+    named.sort_by_key(|(age, ..)| *age);
+    named.into_iter().map(|(_, key, setting)| (key, setting)).collect()
 }
 
 fn from_flags(flags: &Flags) -> Settings {
@@ -199,26 +218,61 @@ fn from_flags(flags: &Flags) -> Settings {
 
 /// A fault is reported under the name that its setting was given.
 fn assemble(settings: Settings) -> anyhow::Result<Config> {
-    let (mut all, mut names) = (config::Config::builder(), Vec::new());
-    for (key, Setting { mut value, given_as }) in settings {
-        if let (true, ValueKind::String(text)) = (LIST_KEYS.contains(&&*key), &value.kind) {
-            let items = text.split(',').map(|item| item.trim_matches([' ', '[', ']', '"', '\'']));
-            value = items.filter(|item| !item.is_empty()).collect::<Vec<_>>().into();
-        }
-        if let (true, ValueKind::String(word)) = (WORD_KEYS.contains(&&*key), &mut value.kind) {
-            word.make_ascii_lowercase();
-        }
-        let alone = config::Config::builder().set_override(&key, value.clone()).and_then(|alone| alone.build());
-        alone.and_then(|alone| alone.try_deserialize::<Config>()).map_err(|fault| anyhow!("{given_as}: {fault}"))?;
-        all = all.set_override(&key, value)?;
-        names.push((key, given_as));
-    }
-    let config: Config = all.build()?.try_deserialize()?;
+    let config = deserialize(&settings)?;
     let Err(fault) = config.validate().map_err(|fault| fault.to_string()) else { return Ok(config) };
-    let blamed =
-        |(key, given_as): &&(String, String)| key != given_as && key.split('.').all(|part| fault.contains(part));
-    let others: Vec<_> = names.iter().filter(blamed).map(|(_, given_as)| given_as.as_str()).collect();
-    Err(if others.is_empty() { anyhow!(fault) } else { anyhow!("{fault} (set by {})", others.join(", ")) })
+    let renamed = settings.iter().filter(|(key, setting)| **key != setting.given_as);
+    let blamed = renamed.filter(|(key, _)| key.split('.').all(|part| fault.contains(part)));
+    let names: Vec<_> = blamed.map(|(_, setting)| setting.given_as.as_str()).collect();
+    Err(if names.is_empty() { anyhow!(fault) } else { anyhow!("{fault} (set by {})", names.join(", ")) })
+}
+
+fn deserialize(settings: &Settings) -> anyhow::Result<Config> {
+    let mut all = config::Config::builder();
+    for (key, Setting { value, given_as }) in settings {
+        let value = checked(key, value.clone()).with_context(|| given_as.clone())?;
+        all = all.set_override(key, value).map_err(without_value)?;
+    }
+    all.build().and_then(config::Config::try_deserialize).map_err(without_value)
+}
+
+/// The value as its key takes it: one text can give a list, with commas, and a word may be in any letter case.
+fn checked(key: &str, value: Value) -> anyhow::Result<Value> {
+    let value = match (Shape::of(key), &value.kind) {
+        (Shape::NoSuchKey, _) => {
+            let table = key.rsplit_once('.').map_or("", |(table, _)| table);
+            return Err(anyhow!("there is no such setting; [{table}] has {}", Shape::of(table).keys().join(", ")));
+        }
+        (Shape::List, ValueKind::String(text)) => {
+            let items = text.split(',').map(|item| item.trim_matches([' ', '[', ']', '"', '\'']));
+            items.filter(|item| !item.is_empty()).collect::<Vec<_>>().into()
+        }
+        (Shape::Choice(words), _) => {
+            let chosen = words.iter().find(|word| word.eq_ignore_ascii_case(&value.to_string()));
+            (*chosen.with_context(|| format!("must be one of {}", words.join(", ")))?).into()
+        }
+        _ => value,
+    };
+    let alone = config::Config::builder().set_override(key, value.clone()).and_then(|alone| alone.build());
+    alone.and_then(config::Config::try_deserialize::<Config>).map_err(without_value)?;
+    Ok(value)
+}
+
+/// The library's own words quote the value, or the line of the file.
+fn without_value(error: ConfigError) -> anyhow::Error {
+    match error {
+        ConfigError::At { error, .. } => without_value(*error),
+        ConfigError::Type { expected, .. } => anyhow!("must be {expected}"),
+        ConfigError::FileParse { cause, .. } => {
+            // The excerpt stands between the place and the reason, each line behind a bar.
+            let message = cause.to_string();
+            anyhow!(message.lines().filter(|line| !line.contains(" |")).collect::<Vec<_>>().join(": "))
+        }
+        ConfigError::Message(message) => match message.rsplit_once(", expected ") {
+            Some((found, expected)) if found.starts_with("invalid ") => anyhow!("must be {expected}"),
+            _ => anyhow!(message),
+        },
+        other => other.into(),
+    }
 }
 
 #[cfg(test)]
@@ -228,12 +282,13 @@ mod tests {
     use super::*;
 
     fn config(file: &str, variables: &[(&str, &str)], flags: Flags) -> anyhow::Result<Config> {
-        let mut settings = from_file(file)?;
-        settings.extend(from_variables(
-            &variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
-        ));
-        settings.extend(from_flags(&flags));
-        assemble(settings)
+        let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        combine(from_file(file, &mut Vec::new())?, Lines::new(), &variables, &flags)
+    }
+
+    fn with_dotenv(lines: &[(&str, &str)]) -> Config {
+        let lines = lines.iter().map(|(name, value)| (name.to_string(), Ok(value.to_string()))).collect();
+        combine(Settings::new(), lines, &Variables::new(), &Flags::default()).unwrap()
     }
 
     #[test]
@@ -241,7 +296,7 @@ mod tests {
         let file = "port = 1\nhost = 'file'\nimage = 'file'";
         let variables = [("LIFEBOAT_PORT", "2"), ("LIFEBOAT_HOST", "variable"), ("LIFEBOAT_IMAGE", "")];
         let config = config(file, &variables, Flags { port: Some(3), ..Flags::default() }).unwrap();
-        assert_eq!((config.port, &*config.host, &*config.image), (3, "variable", "file"));
+        assert_eq!((config.port, &*config.host, config.image.as_deref()), (3, "variable", Some("file")));
     }
 
     #[test]
@@ -262,6 +317,21 @@ mod tests {
     }
 
     #[test]
+    fn openhands_own_file_is_taken_with_every_table_filled_in() {
+        let file = "[core]\nruntime = 'kubernetes'\n[llm.draft]\nmodel = 'x'\n[mcp]\nsse_servers = [{url = 'x'}]\n\
+                    [sandbox]\nbase_container_image = 'ship'\n[kubernetes]\npvc_storage_size = '1500Mi'\n\
+                    image_pull_secret = 'login'\nnode_selector_key = 'pool'\nnode_selector_val = 'a'\nprivileged = true";
+        let mut unknown = Vec::new();
+        let Config { image, kubernetes, .. } = assemble(from_file(file, &mut unknown).unwrap()).unwrap();
+        assert_eq!((image.as_deref(), kubernetes.volume_gb), (Some("ship"), 2));
+        assert_eq!(
+            (kubernetes.image_pull_secrets, kubernetes.node_selector),
+            (vec!["login".into()], vec!["pool=a".into()])
+        );
+        assert_eq!(unknown, ["kubernetes.privileged", "core.runtime", "llm.draft", "mcp.sse_servers"]);
+    }
+
+    #[test]
     fn a_senseless_value_is_refused_under_the_name_that_it_was_given() {
         for (file, variables, named) in [
             ("", &[("OPENHANDS_ACTION_TIMEOUT", "soon")][..], "OPENHANDS_ACTION_TIMEOUT"),
@@ -277,5 +347,40 @@ mod tests {
             let fault = format!("{:#}", config(file, variables, Flags::default()).unwrap_err());
             assert!(fault.contains(named), "{fault}");
         }
+    }
+
+    #[test]
+    fn no_error_holds_a_part_of_a_value() {
+        let tables = Shape::of("").keys().iter().copied();
+        let keys_in = |table: &'static str| Shape::of(table).keys().iter().map(move |key| format!("{table}.{key}"));
+        let keys: Vec<String> = tables.clone().flat_map(keys_in).chain(tables.map(String::from)).collect();
+        let mut refused = 0;
+        for key in keys {
+            for value in ["'hunter2'", "'hunter2 10:00-11:00'", "['hunter2']", "[{a = 'hunter2'}]", "'hunter2", "-4417"]
+            {
+                let Err(fault) = config(&format!("{key} = {value}"), &[], Flags::default()) else { continue };
+                let fault = format!("{fault:#}");
+                assert!(!fault.contains("hunter") && !fault.contains("4417"), "{key} = {value}: {fault}");
+                refused += 1;
+            }
+        }
+        assert!(refused > 200, "{refused}");
+    }
+
+    #[test]
+    fn a_senseless_line_of_dotenv_costs_no_other() {
+        let config = with_dotenv(&[
+            ("LIFEBOAT_TIMEOUTS_INITIAL_SECONDS", "9000"),
+            ("LIFEBOAT_TIMEOUTS_MAX_SECONDS", "9999"),
+            ("LIFEBOAT_RUNTIMES_MAX", "0"),
+        ]);
+        assert_eq!(config.timeouts.initial_seconds, 9000.0);
+        assert_eq!(
+            config.dotenv.report(),
+            [
+                "Taken from .env: LIFEBOAT_TIMEOUTS_INITIAL_SECONDS, LIFEBOAT_TIMEOUTS_MAX_SECONDS.",
+                "Not taken from .env: LIFEBOAT_RUNTIMES_MAX ([runtimes] max must be at least 1).",
+            ]
+        );
     }
 }

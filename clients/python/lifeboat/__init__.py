@@ -1,20 +1,50 @@
 """A client for Lifeboat. `Client` blocks and `AsyncClient` awaits; their methods are the same."""
 
-from ._async import AsyncClient, AsyncRuntime
-from ._blocking import Client, Runtime
+from ._agent import AgentState, AsyncAgent
+from ._async import AsyncClient
+from ._blocking import Agent, Client, Process, Project, Runtime
 from ._errors import Interrupted, LifeboatError, Unreachable
-from ._types import Observation, Recovery, RuntimeInfo, RuntimeSpec
+from ._local import local
+from ._process import AsyncProcess
+from ._project import AsyncProject
+from ._runtime import AsyncRuntime
+from ._types import (
+    CheckpointInfo,
+    FileChange,
+    FileEvent,
+    Observation,
+    Output,
+    Recovery,
+    Rewound,
+    RuntimeInfo,
+    RuntimeSpec,
+    Step,
+)
 
 __all__ = [
+    "Agent",
+    "AgentState",
+    "AsyncAgent",
     "AsyncClient",
+    "AsyncProcess",
+    "AsyncProject",
     "AsyncRuntime",
+    "CheckpointInfo",
     "Client",
+    "FileChange",
+    "FileEvent",
     "Interrupted",
     "LifeboatError",
     "Observation",
+    "Output",
+    "Process",
+    "Project",
     "Recovery",
+    "Rewound",
     "Runtime",
     "RuntimeInfo",
     "RuntimeSpec",
+    "Step",
     "Unreachable",
+    "local",
 ]

@@ -6,18 +6,19 @@ Only what is safe to repeat comes here: a request with an idempotency key, a rea
 from __future__ import annotations
 
 import functools
+import json
 import os
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 import anyio
 import httpx
 
 from ._errors import LifeboatError, Unreachable
-from ._types import Observation
+from ._types import Json, Observation
 
 T = TypeVar("T")
 
@@ -42,6 +43,18 @@ def problem_error(problem: dict[str, Any]) -> LifeboatError:
     if problem.get("observation"):
         return Observation.parse(problem["observation"]).interruption()
     return LifeboatError(problem["code"], problem["detail"])
+
+
+async def json_lines(response: httpx.Response) -> AsyncIterator[Json]:
+    """A line with a `problem` is raised."""
+    # Not `aiter_lines`, which also splits at separators that JSON leaves unescaped.
+    rest = b""
+    async for chunk in response.aiter_bytes():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in map(json.loads, filter(None, lines)):
+            if "problem" in line:
+                raise problem_error(line["problem"])
+            yield line
 
 
 class Http:
@@ -77,6 +90,21 @@ class Http:
                     raise httpx.ProxyError(answer)
                 raise LifeboatError("unexpected_answer", answer)
             yield response
+
+    @asynccontextmanager
+    async def follow(self, path: str, query: Json) -> AsyncIterator[AsyncIterator[Json]]:
+        """The lines of a stream. Only opening it is repeated, and a break is `runtime_disconnected`."""
+
+        async def lines() -> AsyncIterator[Json]:
+            try:
+                async for line in json_lines(response):
+                    yield line
+            except httpx.TransportError as error:
+                raise LifeboatError("runtime_disconnected", f"the stream broke off: {error!r}") from error
+
+        async with AsyncExitStack() as stack:
+            response = await self.persist(lambda: stack.enter_async_context(self.stream("GET", path, params=query)))
+            yield lines()
 
     async def call(self, method: str, path: str, **request: Any) -> Any:
         async def attempt() -> Any:

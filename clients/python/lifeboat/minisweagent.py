@@ -9,6 +9,7 @@ import os
 import platform
 import weakref
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any, Literal
 
 import httpx
@@ -19,6 +20,8 @@ from pydantic import BaseModel, ConfigDict
 from . import _harness
 from ._blocking import Client
 from ._errors import Interrupted, LifeboatError
+from ._local import server_for_harness
+from ._types import Recovery
 
 _SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 
@@ -28,6 +31,7 @@ class LifeboatEnvironmentConfig(BaseModel):
 
     image: str | None = None
     checkpoint: str | None = None
+    as_docker: bool = True
     cwd: str = ""
     """The runtime's working directory; the image's if empty."""
     env: dict[str, str] = {}
@@ -67,9 +71,11 @@ class LifeboatEnvironment:
                 "`/testbed` needs the instance's `image`, which the SWE-bench runner gives to no custom class; "
                 "run `python -m lifeboat.minisweagent` in its place, without `--environment-class`"
             )
-        self._client = Client()
+        self._recoveries: list[Recovery] = []
+        self._client = Client(*server_for_harness())
         self.runtime = self._client.create(
             **config.model_dump(exclude={"cwd", "env", "forward_env", "timeout", "interpreter", "labels"}),
+            container={"command": _harness.IDLE_COMMAND} if config.as_docker and not config.checkpoint else {},
             working_dir=config.cwd or None,
             labels=_harness.labels("mini-swe-agent") | config.labels,
         )
@@ -86,6 +92,8 @@ class LifeboatEnvironment:
                 cwd=cwd or None,
                 env=forwarded | self.config.env,
                 timeout=timeout,
+                # As with `docker exec`.
+                on_timeout="keep" if self.config.as_docker else "stop",
                 merge_output=True,
                 max_output_bytes=_harness.MAX_OUTPUT_BYTES,
             )
@@ -94,7 +102,8 @@ class LifeboatEnvironment:
             if error.code == "invalid_request":
                 return _unfinished("", error)
             raise
-        if seen.status == "timed_out":
+        self._recoveries += seen.recoveries
+        if seen.status in ("timed_out", "running"):
             return _unfinished(seen.notice + seen.stdout, TimeoutError(f"The command timed out after {timeout:g} s"))
         try:
             code, preface = _harness.ending(seen)
@@ -102,6 +111,9 @@ class LifeboatEnvironment:
             return _unfinished(seen.stdout, error)
         first_line, _, submission = seen.stdout.lstrip().partition("\n")
         if code == 0 and first_line.strip() == _SUBMIT:
+            if _harness.has_loss(seen):
+                refusal = "Nothing was submitted. Check your work, then submit again."
+                return {"output": preface + refusal, "returncode": 1, "exception_info": ""}
             if seen.truncated:
                 raise LifeboatError("too_large", f"the submission is longer than {_harness.MAX_OUTPUT_BYTES} bytes")
             extra = {"exit_status": "Submitted", "submission": submission}
@@ -115,7 +127,8 @@ class LifeboatEnvironment:
 
     def serialize(self) -> dict[str, Any]:
         kind = f"{type(self).__module__}.{type(self).__name__}"
-        return {"info": {"config": {"environment": self.config.model_dump(mode="json"), "environment_type": kind}}}
+        config = {"environment": self.config.model_dump(mode="json"), "environment_type": kind}
+        return {"info": {"config": config, "lifeboat_recoveries": list(map(asdict, self._recoveries))}}
 
     def cleanup(self) -> None:
         if self._finalizer.detach():

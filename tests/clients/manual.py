@@ -7,7 +7,8 @@ from pathlib import Path
 
 def blocks(page, language):
     text = (Path(__file__).parents[2] / "docs" / page).read_text()
-    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    every = re.findall(rf"^(<!-- not run[^\n]*\n)?```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    found = [code for is_left_out, code in every if not is_left_out]
     assert found
     return found
 

@@ -39,10 +39,10 @@ def kill(runtime_id):
     container = native("GET", f"/api/runtimes/{runtime_id}")["container_id"]
     command = ["docker", "kill", container]
     if os.environ.get("LIFEBOAT_TEST_ENGINE") == "kubernetes":
-        pod = json.loads(subprocess.check_output(["kubectl", "get", "pod", container, "--output=json"]))
+        pod = json.loads(subprocess.check_output(["kubectl", "get", "pod", container, "--output=json"], timeout=120))
         task = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
         command = ["ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", task]
-    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run(command, check=True, capture_output=True, timeout=120)
 
 
 def killed_during(runtime_id, path, call):

@@ -69,7 +69,9 @@ class Handler(BaseHTTPRequestHandler):
         reply = {"id": uuid.uuid4().hex, "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}}
         if not request.get("stream"):
             return self.answer(200, json.dumps(reply | {"choices": [{"message": message, "finish_reason": "stop"}]}))
-        choices = [*({"delta": {"content": c}} for c in message["content"]), {"delta": {}, "finish_reason": "stop"}]
+        deltas = [{"content": letter} for letter in message["content"] or ""]
+        deltas += [{"tool_calls": [made | {"index": index}]} for index, made in enumerate(message["tool_calls"] or [])]
+        choices = [*({"delta": delta} for delta in deltas), {"delta": {}, "finish_reason": "stop"}]
         events = [*(json.dumps(reply | {"choices": [choice]}) for choice in choices), "[DONE]"]
         return self.answer(200, "".join(f"data: {event}\n\n" for event in events), "text/event-stream")
 

@@ -18,7 +18,8 @@ fn kubeconfig() -> Result<(String, String)> {
 
 #[tokio::test]
 async fn an_api_server_with_another_certificate_of_the_same_name_is_not_trusted() -> Result<()> {
-    let ((cluster, kubeconfig), other) = (kubeconfig()?, tempfile::NamedTempFile::new()?);
+    let (cluster, kubeconfig) = kubeconfig()?;
+    let other = tempfile::NamedTempFile::new()?;
     let mut sign_again = tokio::process::Command::new("openssl");
     sign_again.args(["x509", "-in", "tls.crt", "-key", "tls.key", "-set_serial", "1", "-out"]).arg(other.path());
     lifeboat_tests::output(sign_again.current_dir(&cluster)).await?;
@@ -66,6 +67,9 @@ async fn runtimes_are_made_at_once_under_a_quota_until_it_is_used_up() -> Result
     kubectl(&[&wait[..], &["--for=create", "serviceaccount/default"]].concat()).await?;
     kubectl(&[&wait[..], &["--for=jsonpath={.status.used}", "quota/claims"]].concat()).await?;
     let made = try_join_all([(); 2].map(|()| server.runtime(json!({})))).await?;
-    assert_contains!(server.post("/api/runtimes", json!({})).await?.problem(422, "engine_refused")?, "exceeded quota");
+    assert_contains!(
+        server.post("/api/runtimes", json!({})).await?.problem(503, "engine_unavailable")?,
+        "exceeded quota"
+    );
     try_join_all(made.iter().map(async |runtime| server.delete(&runtime.path).await?.ok())).await.map(drop)
 }

@@ -23,7 +23,7 @@ async fn survives(cause: &str, strike: impl AsyncFnOnce(&str) -> Result<()>) -> 
 
 /// The pod's name, and the location of an action that never ends.
 async fn begin_work(sandbox: &Sandbox) -> Result<(String, String)> {
-    sandbox.sh("export NOTE=remembered; touch /outside").await?;
+    sandbox.step("export NOTE=remembered; touch /outside").await?;
     let action = sandbox.begin(json!({"kind": "run", "command": "echo once >> runs; sleep 1000"})).await?;
     sandbox.file_appears("runs").await?;
     Ok((sandbox.container().await?, action))
@@ -33,10 +33,10 @@ async fn check_recovery(sandbox: &Sandbox, action: &str, cause: &str) -> Result<
     assert_has!(sandbox.outcome(action).await?, {
         "status": "interrupted", "attempts": 1, "recoveries": [{"cause": cause, "method": "migrate", "lost": LOST}],
     });
-    assert_eq!(sandbox.sh("test ! -e /outside && echo $NOTE $(cat runs)").await?, "remembered once");
+    assert_eq!(sandbox.sh("test -e /outside && echo $NOTE $(cat runs)").await?, "remembered once");
     assert_has!(Value::from(sandbox.logged("recovery").await?), [{"cause": cause, "attempt": 1}]);
     let objects = Value::from(labelled(&format!("lifeboat.runtime={}", sandbox.runtime_id)).await?);
-    assert_has!(objects, [{"metadata": {"name": sandbox.container().await?}}, {"kind": "PersistentVolumeClaim"}]);
+    assert_has!(objects, [{"metadata": {"name": sandbox.container().await?}}, {"kind": "PersistentVolumeClaim"}, {"kind": "NetworkPolicy"}]);
     Ok(())
 }
 
@@ -91,15 +91,15 @@ async fn a_pod_that_runs_out_of_memory_is_replaced() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_deleted_claim_is_reported_as_a_lost_workspace() -> Result<()> {
+async fn a_deleted_claim_is_filled_again_from_the_history() -> Result<()> {
     let (server, _node) = start(settings()).await?;
     let sandbox = server.runtime(json!({})).await?;
-    sandbox.sh("touch gone").await?;
+    sandbox.step("touch kept").await?;
     kubectl(&["delete", "persistentvolumeclaim", &format!("lifeboat-{}", sandbox.id), "--wait=false"]).await?;
     sandbox.remove_container().await?;
-    assert_has!(sandbox.run("test ! -e gone").await?, {
+    assert_has!(sandbox.run("test -e kept").await?, {
         "exit_code": 0,
-        "recoveries": [{"lost": ["processes", "shell_state", "files_outside_workspace", "workspace"]}],
+        "recoveries": [{"lost": []}],
     });
     Ok(())
 }
@@ -119,7 +119,7 @@ async fn a_new_guest_waits_for_whoever_still_holds_the_claim() -> Result<()> {
     lock.lock()?;
     eventually("the new pod waits for the lock", async || {
         let waiters = output(Command::new("grep").args(["-c", "-e", "-> FLOCK", "/proc/locks"])).await?;
-        Ok(waiters != "0" && sandbox.container().await? != old_pod)
+        Ok(waiters != "0")
     })
     .await?;
     assert_has!(server.get(&action).await?.ok()?, {"status": "pending"});
@@ -146,7 +146,7 @@ impl Drop for FrozenNode {
 }
 
 #[tokio::test]
-async fn a_pod_on_a_lost_node_is_replaced_only_once_it_is_known_to_be_gone() -> Result<()> {
+async fn a_pod_on_a_lost_node_is_replaced_on_its_claim_once_it_is_known_to_be_gone() -> Result<()> {
     let _alone = NODE.write().await;
     let server = settings().start().await?;
     let sandbox = server.conversation(json!({})).await?;

@@ -3,6 +3,8 @@
 mod api_server;
 mod deployed;
 mod faults;
+mod network;
+mod nodes;
 mod pods;
 
 use lifeboat_tests::{Result, TestServer, kubernetes, server::Builder};

@@ -67,9 +67,14 @@ async fn a_pod_has_its_limits_and_no_credentials_and_goes_with_its_runtime() -> 
 
 #[tokio::test]
 async fn a_pod_that_cannot_start_gives_the_reason_and_leaves_nothing() -> Result<()> {
-    let (server, _node) = start(settings().env("LIFEBOAT_KUBERNETES_IMAGE_PULL_POLICY", "IfNotPresent")).await?;
+    let (server, _node) = start(
+        settings()
+            .env("LIFEBOAT_KUBERNETES_IMAGE_PULL_POLICY", "IfNotPresent")
+            .env("LIFEBOAT_KUBERNETES_SCHEDULE_SECONDS", 5),
+    )
+    .await?;
     for (spec, status, code, reason) in [
-        (json!({"memory_mb": 16_000_000}), 422, "engine_refused", "Insufficient memory"),
+        (json!({"memory_mb": 16_000_000}), 503, "engine_unavailable", "Insufficient memory"),
         (json!({"image": "127.0.0.1:1/absent", "network": "none"}), 422, "image_unavailable", "127.0.0.1:1/absent"),
         (json!({"image": "localhost/pause"}), 422, "engine_refused", "guest_image"),
         (json!({"runtime_class": "absent"}), 422, "engine_refused", "RuntimeClass \"absent\" not found"),
@@ -83,12 +88,13 @@ async fn a_pod_that_cannot_start_gives_the_reason_and_leaves_nothing() -> Result
 }
 
 #[tokio::test]
-async fn a_migration_says_what_it_loses_and_one_that_is_refused_loses_nothing() -> Result<()> {
+async fn a_migration_and_a_fork_keep_every_file_and_one_that_is_refused_changes_nothing() -> Result<()> {
     let (server, _node) = start(settings()).await?;
     let sandbox = server.runtime(json!({})).await?;
     sandbox.sh("touch kept /outside").await?;
     let route = |name| format!("{}/{name}", sandbox.path);
-    assert_contains!(server.post(&route("checkpoints"), json!({})).await?.problem(501, "unsupported")?, "checkpoints");
+    let checkpoint = server.post(&route("checkpoints"), json!({})).await?.ok()?;
+    server.runtime(json!({"checkpoint": checkpoint["id"]})).await?.sh("test -e kept -a -e /outside").await?;
     server.post(&route("migrate"), json!({"pids": 100})).await?.problem(501, "unsupported")?;
     server.post(&route("migrate"), json!({"runtime_class": "absent"})).await?.problem(422, "engine_refused")?;
     assert_has!(sandbox.run("ls /outside").await?, {"exit_code": 0, "recoveries": []});
@@ -96,9 +102,9 @@ async fn a_migration_says_what_it_loses_and_one_that_is_refused_loses_nothing() 
     server.post(&route("migrate"), json!({"memory_mb": 200})).await?.ok()?;
     let pod = get(&["pod", &sandbox.container().await?]).await?;
     assert_eq!(pod["spec"]["containers"][0]["resources"]["limits"]["memory"], "200Mi");
-    assert_has!(sandbox.run("test -e kept -a ! -e /outside").await?, {
+    assert_has!(sandbox.run("test -e kept -a -e /outside").await?, {
         "exit_code": 0,
-        "recoveries": [{"cause": "requested", "method": "migrate", "lost": ["processes", "files_outside_workspace"]}],
+        "recoveries": [{"cause": "requested", "method": "migrate", "lost": []}],
     });
     Ok(())
 }
@@ -110,10 +116,10 @@ async fn an_idle_runtime_gives_up_its_pod_and_wakes_in_another() -> Result<()> {
     sandbox.sh("touch kept").await?;
     sandbox.runtime_becomes(json!({"status": "stopped"})).await?;
     let objects = Value::from(labelled(&format!("lifeboat.runtime={}", sandbox.id)).await?);
-    assert_has!(objects, [{"kind": "PersistentVolumeClaim"}]);
+    assert_has!(objects, [{"kind": "PersistentVolumeClaim"}, {"kind": "NetworkPolicy", "spec": {"policyTypes": ["Ingress"]}}]);
     assert_has!(sandbox.run("test -e kept").await?, {
         "exit_code": 0,
-        "recoveries": [{"cause": "requested", "lost": ["processes", "files_outside_workspace"]}],
+        "recoveries": [{"cause": "requested", "lost": []}],
     });
     Ok(())
 }

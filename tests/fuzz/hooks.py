@@ -25,12 +25,23 @@ def live_conversation():
     return current
 
 
+def live_field(path, parameter):
+    """The field of a conversation that a parameter of the path can be given, if any."""
+    if parameter["in"] != "path":
+        return None
+    schema = parameter["schema"].get("$ref", "").rpartition("/")[2]
+    if schema == "ConversationId" or f"/conversations/{{{parameter['name']}}}" in path:
+        return "id"
+    return "runtime_id" if schema == "RuntimeId" or parameter["name"] == "runtime_id" else None
+
+
 @schemathesis.hook
 def before_call(context, case, kwargs):
-    if "id" in (case.path_parameters or {}) and next(TURNS) % 10:
-        with contextlib.suppress(KeyError):
-            field = "id" if case.path.startswith("/api/conversations") else "runtime_id"
-            case.path_parameters["id"] = live_conversation()[field]
+    for parameter in case.operation.definition.raw.get("parameters", []):
+        field = live_field(case.path, parameter)
+        if field and next(TURNS) % 10:
+            with contextlib.suppress(KeyError):
+                case.path_parameters[parameter["name"]] = live_conversation()[field]
 
 
 @schemathesis.check

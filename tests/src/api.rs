@@ -5,7 +5,7 @@ use bytes::Bytes;
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use serde_json::Value;
 
-use crate::{PATIENCE, Sandbox, list, text};
+use crate::{LONG_PATIENCE, PATIENCE, Sandbox, list, text};
 
 #[derive(Debug, Clone)]
 pub struct Api {
@@ -60,7 +60,11 @@ impl Api {
     /// Creates a runtime.
     pub async fn runtime(&self, spec: Value) -> Result<Sandbox> {
         let runtime = self.post("/api/runtimes", spec).await?.expect(201)?;
-        Ok(Sandbox::new(self, "runtimes", text(&runtime, "id"), text(&runtime, "id")))
+        Ok(self.existing_runtime(text(&runtime, "id")))
+    }
+
+    pub fn existing_runtime(&self, id: &str) -> Sandbox {
+        Sandbox::new(self, "runtimes", id, id)
     }
 
     /// Creates a conversation on a runtime of its own.
@@ -126,7 +130,8 @@ pub trait Replied {
 impl Replied for RequestBuilder {
     async fn reply(self) -> Result<Reply> {
         let response = self.send().await?;
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
-        Ok(Reply { status, headers, bytes: response.bytes().await? })
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
+        Ok(Reply { status, headers, bytes: tokio::time::timeout(LONG_PATIENCE, response.bytes()).await?? })
     }
 }

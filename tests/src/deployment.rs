@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::{
     Api, Postgres, docker, eventually,
     kubernetes::{get, kubectl, signal_container},
-    list, repository, text,
+    list, output_blocking, repository, text,
 };
 
 const NAMESPACE: &str = "--namespace=lifeboat";
@@ -32,7 +32,8 @@ struct Installation {
 impl Installation {
     /// By an overlay, as an operator would make a second one. It changes only names, and brings the secret.
     async fn new() -> Result<Self> {
-        let (database, overlay) = (Postgres::start().await?, tempfile::tempdir()?);
+        let database = Postgres::start().await?;
+        let overlay = tempfile::tempdir()?;
         let suffix = format!("-{:08x}", rand::random::<u32>());
         let name = format!("lifeboat{suffix}");
         let kustomization = json!({
@@ -79,7 +80,8 @@ impl Deployment {
         }
         for collection in ["/api/conversations", "/api/runtimes"] {
             eventually(&format!("{collection} is empty"), async || {
-                let (api, left) = (&deployment.api, deployment.api.items(collection).await?);
+                let api = &deployment.api;
+                let left = deployment.api.items(collection).await?;
                 let paths = left.iter().map(|item| format!("{collection}/{}", text(item, "id")));
                 try_join_all(paths.map(async |path| api.delete(&path).await?.ok())).await?;
                 Ok(left.is_empty())
@@ -89,7 +91,7 @@ impl Deployment {
         Ok(deployment)
     }
 
-    /// `kill -9` for both replicas at one instant. No others start until `revive`.
+    /// `kill -9` for both replicas at one instant. No others start until `start_again`.
     pub async fn kill(&mut self) -> Result<()> {
         if !std::mem::take(&mut self.serves) {
             return Ok(());
@@ -102,7 +104,7 @@ impl Deployment {
     }
 
     /// In new pods, which share only the database with the old.
-    pub async fn revive(&mut self) -> Result<()> {
+    pub async fn start_again(&mut self) -> Result<()> {
         self.kubectl(&["scale", "--replicas=2"]).await?;
         self.until_serving().await
     }
@@ -119,9 +121,7 @@ impl Deployment {
 
     /// What the present replicas have printed.
     pub fn output(&self) -> String {
-        let logs =
-            std::process::Command::new("kubectl").args(["logs", NAMESPACE, &self.selector(), "--tail=-1"]).output();
-        logs.map(|logs| String::from_utf8_lossy(&logs.stdout).into_owned()).unwrap_or_default()
+        output_blocking("kubectl", &["logs", NAMESPACE, &self.selector(), "--tail=-1"]).unwrap_or_default()
     }
 
     async fn until_serving(&mut self) -> Result<()> {

@@ -1,14 +1,15 @@
 //! The Docker engine, through its own command line, so that what a test sees does not pass through the server.
 
-use std::{process::Command, sync::LazyLock};
+use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
 use serde_json::Value;
 
-use crate::{output, repository, stdout_of};
+use crate::{output, output_blocking, repository};
 
 /// With bash, git, curl, procps and Python.
 pub const DEBIAN: &str = "lifeboat-test/debian";
+pub const CHROMIUM: &str = "lifeboat-test/chromium";
 pub const BUSYBOX: &str = "lifeboat-test/busybox";
 /// Debian with `USER agent` (1000), `WORKDIR /app`, `VOLUME /data` and `GREETING=ahoy`.
 pub const NONROOT: &str = "lifeboat-test/nonroot";
@@ -20,16 +21,16 @@ pub async fn docker(arguments: &[&str]) -> Result<String> {
 
 /// The same for a `Drop`, which cannot await.
 pub fn docker_blocking(arguments: &[&str]) -> Result<String> {
-    blocking(Command::new("docker").args(arguments))
-}
-
-fn blocking(command: &mut Command) -> Result<String> {
-    let output = command.output();
-    stdout_of(command, output)
+    output_blocking("docker", arguments)
 }
 
 pub async fn inspect(object: &str) -> Result<Value> {
     Ok(serde_json::from_str(&docker(&["inspect", "--format", "{{json .}}", object]).await?)?)
+}
+
+/// A container's address on its one network.
+pub async fn address_of(container: &str) -> Result<String> {
+    docker(&["inspect", "--format", "{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}", container]).await
 }
 
 /// False with no engine, or when `LIFEBOAT_TEST_ENGINE` names another.
@@ -43,13 +44,13 @@ pub fn available() -> bool {
 
 /// Makes the test images, unless they are there.
 pub fn ensure_images() -> Result<()> {
-    static BUILT: LazyLock<Result<String>> =
-        LazyLock::new(|| blocking(&mut Command::new(repository("tests/images/build"))));
+    static BUILT: LazyLock<Result<String>> = LazyLock::new(|| output_blocking(repository("tests/images/build"), &[]));
     BUILT.as_ref().map(drop).map_err(|error| anyhow!("cannot build the test images: {error:#}"))
 }
 
 /// In the order in which they can be removed.
-const KINDS: [(&str, &[&str]); 3] = [("container", &["--all"]), ("volume", &[]), ("image", &["--all"])];
+const KINDS: [(&str, &[&str]); 4] =
+    [("container", &["--all"]), ("volume", &[]), ("network", &[]), ("image", &["--all"])];
 
 fn labelled_of_kind(kind: &str, flags: &[&str], label: &str) -> Result<Vec<String>> {
     let filter = format!("label={label}");
@@ -57,7 +58,7 @@ fn labelled_of_kind(kind: &str, flags: &[&str], label: &str) -> Result<Vec<Strin
     Ok(found.lines().map(str::to_owned).collect())
 }
 
-/// The containers, volumes and images with a label such as `lifeboat.runtime=ID`, each as `KIND NAME`.
+/// The containers, volumes, networks and images with a label such as `lifeboat.runtime=ID`, each as `KIND NAME`.
 pub fn labelled(label: &str) -> Result<Vec<String>> {
     let mut all = Vec::new();
     for (kind, flags) in KINDS {
@@ -91,9 +92,10 @@ impl Drop for Sweeper {
             // A removal fails while the engine is still at work for a server that has just been killed.
             for _ in 0..5 {
                 let names = labelled_of_kind(kind, flags, &self.label).unwrap_or_default();
-                let mut remove = Command::new("docker");
-                remove.args([kind, "rm", "--force"]).args((kind == "container").then_some("--volumes")).args(&names);
-                if names.is_empty() || blocking(&mut remove).is_ok() {
+                let mut remove = vec![kind, "rm", "--force"];
+                remove.extend((kind == "container").then_some("--volumes"));
+                remove.extend(names.iter().map(String::as_str));
+                if names.is_empty() || docker_blocking(&remove).is_ok() {
                     break;
                 }
                 std::thread::sleep(std::time::Duration::from_millis(200));

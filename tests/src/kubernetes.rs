@@ -4,7 +4,7 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::{list, output, text};
+use crate::{list, output, output_blocking, text};
 
 const KINDS: &str = "pods,persistentvolumeclaims,networkpolicies";
 
@@ -44,8 +44,7 @@ pub async fn labelled(label: &str) -> Result<Vec<Value>> {
 /// Makes room on the node for the next test.
 pub fn sweep(instance: &str) {
     let label = format!("lifeboat.instance={instance}");
-    let _ =
-        std::process::Command::new("kubectl").args(["delete", KINDS, "--wait=false", "--selector", &label]).output();
+    let _ = output_blocking("kubectl", &["delete", KINDS, "--wait=false", "--selector", &label]);
 }
 
 /// Signals a pod's guest from its node.

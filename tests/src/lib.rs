@@ -3,17 +3,21 @@
 //! Nothing here knows the server's internals. Whatever a value starts or creates is removed when it is dropped.
 
 pub mod api;
+pub mod bucket;
 pub mod deployment;
 pub mod docker;
 pub mod kubernetes;
 pub mod model;
+pub mod origins;
 pub mod postgres;
 pub mod process;
 pub mod proxy;
 pub mod pytest;
 pub mod replicas;
 pub mod sandbox;
+pub mod second_docker;
 pub mod server;
+pub mod small_disk;
 pub mod wait;
 
 use std::path::{Path, PathBuf};
@@ -23,13 +27,15 @@ pub use serde_json::{Value, json};
 
 pub use crate::{
     api::{Api, Replied, Reply},
+    origins::Origins,
     postgres::Postgres,
     proxy::EngineProxy,
     pytest::Pytest,
     replicas::Replicas,
     sandbox::Sandbox,
+    second_docker::SecondDocker,
     server::TestServer,
-    wait::{PATIENCE, eventually, eventually_some, in_time},
+    wait::{LONG_PATIENCE, PATIENCE, eventually, eventually_some, in_time},
 };
 
 /// A path in the checkout.
@@ -99,13 +105,23 @@ macro_rules! assert_contains {
 pub fn stdout_of(command: &std::process::Command, output: std::io::Result<std::process::Output>) -> Result<String> {
     let words: Vec<_> = std::iter::once(command.get_program()).chain(command.get_args()).collect();
     let output = output.with_context(|| format!("cannot run {words:?}"))?;
-    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     anyhow::ensure!(output.status.success(), "{words:?} ended with {}\n{stdout}\n{stderr}", output.status);
     Ok(stdout.trim_end().to_owned())
 }
 
 /// Runs a program to its successful end, and returns its standard output.
 pub async fn output(command: &mut tokio::process::Command) -> Result<String> {
-    let output = command.stdin(std::process::Stdio::null()).kill_on_drop(true).output().await;
+    let running = command.stdin(std::process::Stdio::null()).kill_on_drop(true).output();
+    let output = tokio::time::timeout(LONG_PATIENCE, running).await.unwrap_or_else(|late| Err(late.into()));
     stdout_of(command.as_std(), output)
+}
+
+/// The same for a `Drop`, which cannot await.
+pub fn output_blocking(program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) -> Result<String> {
+    let mut command = std::process::Command::new("timeout");
+    command.args(["--signal=KILL", &LONG_PATIENCE.as_secs().to_string()]).arg(program).args(arguments);
+    let output = command.output();
+    stdout_of(&command, output)
 }

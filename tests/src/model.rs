@@ -2,7 +2,11 @@
 //!
 //! Its turn follows from the history that it is sent, so a call that is made again after a crash gets the same reply.
 
-use std::{collections::VecDeque, sync::Arc, time::Instant};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Instant,
+};
 
 use anyhow::Result;
 use axum::{
@@ -27,6 +31,8 @@ pub struct Model {
 
 struct Shared {
     script: Vec<Value>,
+    /// By the first message of the conversations that they are for.
+    other_scripts: Mutex<HashMap<String, Vec<Value>>>,
     refusals: Mutex<VecDeque<Response>>,
     requests: Mutex<Vec<(Instant, Value)>>,
     held: watch::Sender<bool>,
@@ -41,6 +47,16 @@ pub fn calls(calls: &[(&str, Value)]) -> Value {
     json!({"role": "assistant", "content": null, "tool_calls": Value::from_iter(calls.iter().map(call))})
 }
 
+pub fn words(text: &str) -> Value {
+    json!({"role": "assistant", "content": text})
+}
+
+/// The same turn, broken off at the limit on its length.
+pub fn cut_off(mut turn: Value) -> Value {
+    turn["finish_reason"] = "length".into();
+    turn
+}
+
 pub fn terminal(command: &str) -> Value {
     calls(&[("terminal", json!({"command": command}))])
 }
@@ -48,12 +64,22 @@ pub fn terminal(command: &str) -> Value {
 impl Model {
     /// After its script, and to a request without tools, it says "Done."
     pub async fn start(script: impl IntoIterator<Item = Value>) -> Result<Self> {
-        let (refusals, requests, held) = Default::default();
-        let shared = Arc::new(Shared { script: script.into_iter().collect(), refusals, requests, held });
+        let shared = Arc::new(Shared {
+            script: script.into_iter().collect(),
+            other_scripts: Mutex::default(),
+            refusals: Mutex::default(),
+            requests: Mutex::default(),
+            held: watch::Sender::default(),
+        });
         let listener = TcpListener::bind((host(), 0)).await?;
         let url = format!("http://{}/v1", listener.local_addr()?);
         let router = Router::new().fallback(reply).layer(DefaultBodyLimit::disable()).with_state(shared.clone());
         Ok(Self { url, shared, server: tokio::spawn(async { drop(axum::serve(listener, router).await) }) })
+    }
+
+    /// The script of any conversation that begins with this message, such as a sub-agent's.
+    pub fn when_asked(&self, message: &str, script: impl IntoIterator<Item = Value>) {
+        self.shared.other_scripts.lock().insert(message.to_owned(), script.into_iter().collect());
     }
 
     /// OpenHands' `llm` object for it.
@@ -73,6 +99,12 @@ impl Model {
     pub fn refuse(&self, status: u16, message: &str, retry_after: Option<u32>) {
         let headers = retry_after.map(|seconds| [("retry-after", seconds.to_string())]);
         self.shared.refusals.lock().push_back((headers, refusal(status, message)).into_response());
+    }
+
+    /// The next call gets this reply, cut off at the limit on its length, instead of its turn.
+    pub fn break_off(&self, text: &str) {
+        let choice = json!({"message": words(text), "finish_reason": "length"});
+        self.shared.refusals.lock().push_back(Json(json!({"choices": [choice]})).into_response());
     }
 
     /// While it is held, calls are received and not answered.
@@ -113,7 +145,9 @@ fn refusal(status: u16, message: &str) -> Response {
 
 async fn reply(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(request): Json<Value>) -> Response {
     let turn = list(&request, "messages").iter().filter(|message| message["role"] == "assistant").count();
-    let turn = shared.script.get(turn).filter(|_| request["tools"].is_array()).cloned();
+    let other_script = shared.other_scripts.lock().get(text(&request["messages"][1], "content")).cloned();
+    let turn =
+        other_script.as_ref().unwrap_or(&shared.script).get(turn).filter(|_| request["tools"].is_array()).cloned();
     shared.requests.lock().push((Instant::now(), request));
     let _ = shared.held.subscribe().wait_for(|held| !held).await;
     let key = headers.get("authorization").and_then(|key| key.to_str().ok()?.strip_prefix("Bearer ")).unwrap_or("");
@@ -123,7 +157,7 @@ async fn reply(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(reque
     }
     let message = turn.unwrap_or_else(|| json!({"role": "assistant", "content": "Done."}));
     let usage = json!({"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120});
-    let choice = json!({"index": 0, "message": message, "finish_reason": "stop"});
+    let choice = json!({"index": 0, "message": message, "finish_reason": message.get("finish_reason").unwrap_or(&json!("stop"))});
     let answer =
         json!({"id": uuid::Uuid::new_v4().to_string(), "model": "scripted", "choices": [choice], "usage": usage});
     shared.refusals.lock().pop_front().unwrap_or_else(|| Json(answer).into_response())

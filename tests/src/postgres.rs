@@ -65,7 +65,8 @@ impl Postgres {
 
     /// Starts it again, on the same port and files.
     pub async fn resume(&mut self) -> Result<()> {
-        let (log, port) = (self.directory.path().join("log"), self.port.to_string());
+        let log = self.directory.path().join("log");
+        let port = self.port.to_string();
         let mut server = self.program("postgres")?;
         server.args(["-D", "data", "-h", &host(), "-p", &port, "-k", "", "-c", "shared_buffers=16MB"]);
         let child = self.child.insert(server.stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?);
@@ -88,6 +89,24 @@ impl Postgres {
         self.resume().await
     }
 
+    /// Runs a shell script in its folder, as its user, and then starts it anew.
+    pub async fn reconfigure(&mut self, script: &str) -> Result<()> {
+        self.stop().await?;
+        output(self.command("sh").args(["-ec", script])).await?;
+        self.resume().await
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// Any program, in its folder and as its user.
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> tokio::process::Command {
+        let mut command = tokio::process::Command::from(self.as_its_user(program));
+        command.kill_on_drop(true);
+        command
+    }
+
     async fn end(&mut self, signal: Signal) -> Result<()> {
         let mut child = self.child.take().context("PostgreSQL is not running")?;
         kill_process(Pid::from_child(&child), signal)?;
@@ -95,12 +114,16 @@ impl Postgres {
     }
 
     fn program(&self, name: &str) -> Result<Command> {
-        let mut command = Command::new(programs().context("PostgreSQL is not installed")?.join(name));
+        Ok(self.as_its_user(programs().context("PostgreSQL is not installed")?.join(name)))
+    }
+
+    fn as_its_user(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
         command.current_dir(self.directory.path()).stdin(Stdio::null());
         if geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
-        Ok(command)
+        command
     }
 }
 

@@ -27,24 +27,25 @@ struct Refusal {
 }
 
 #[derive(Default)]
-struct Watch {
+struct Interceptor {
     refusals: Vec<Refusal>,
     instance: Option<String>,
 }
 
-type Shared = Arc<Mutex<Watch>>;
+type Shared = Arc<Mutex<Interceptor>>;
 
 pub struct EngineProxy {
     directory: TempDir,
     engine: PathBuf,
-    watch: Shared,
+    interceptor: Shared,
     task: Option<JoinHandle<()>>,
 }
 
 impl EngineProxy {
     pub async fn start() -> Result<Self> {
-        let (directory, engine) = (tempfile::tempdir()?, engine_socket().await?);
-        let mut proxy = Self { directory, engine, watch: Shared::default(), task: None };
+        let directory = tempfile::tempdir()?;
+        let engine = engine_socket().await?;
+        let mut proxy = Self { directory, engine, interceptor: Shared::default(), task: None };
         proxy.restore()?;
         Ok(proxy)
     }
@@ -66,11 +67,12 @@ impl EngineProxy {
     pub fn restore(&mut self) -> Result<()> {
         let _ = std::fs::remove_file(self.socket());
         let listener = UnixListener::bind(self.socket())?;
-        let (engine, watch) = (self.engine.clone(), self.watch.clone());
+        let engine = self.engine.clone();
+        let interceptor = self.interceptor.clone();
         self.task = Some(tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(relay(client, engine.clone(), watch.clone()));
+                connections.spawn(relay(client, engine.clone(), interceptor.clone()));
                 while connections.try_join_next().is_some() {}
             }
         }));
@@ -85,17 +87,21 @@ impl EngineProxy {
     /// The same, with a body of the test's own.
     pub fn answer(&self, path_part: &str, status: u16, body: Value, times: usize) {
         let answer = (status, body.to_string());
-        self.watch.lock().refusals.push(Refusal { path_part: path_part.to_owned(), answer, left: times });
+        self.interceptor.lock().refusals.push(Refusal { path_part: path_part.to_owned(), answer, left: times });
+    }
+
+    pub fn stop_refusing(&self) {
+        self.interceptor.lock().refusals.clear();
     }
 
     /// How many of the refusals no request has met yet.
     pub fn refusals_left(&self) -> usize {
-        self.watch.lock().refusals.iter().map(|refusal| refusal.left).sum()
+        self.interceptor.lock().refusals.iter().map(|refusal| refusal.left).sum()
     }
 
     /// The instance whose label was last put on something through this proxy.
     pub fn instance(&self) -> Option<String> {
-        self.watch.lock().instance.clone()
+        self.interceptor.lock().instance.clone()
     }
 
     fn socket(&self) -> PathBuf {
@@ -109,9 +115,9 @@ impl Drop for EngineProxy {
     }
 }
 
-impl Watch {
+impl Interceptor {
     /// The answer to give a request, if any. The client never pipelines, so a request always starts a read.
-    fn see(&mut self, chunk: &[u8]) -> Option<(u16, String)> {
+    fn answer_for(&mut self, chunk: &[u8]) -> Option<(u16, String)> {
         let chunk = String::from_utf8_lossy(chunk);
         if let Some((_, label)) = chunk.split_once(r#""lifeboat.instance":""#) {
             self.instance = label.split('"').next().map(str::to_owned);
@@ -123,9 +129,10 @@ impl Watch {
     }
 }
 
-async fn relay(mut client: UnixStream, engine: PathBuf, watch: Shared) -> std::io::Result<()> {
+async fn relay(mut client: UnixStream, engine: PathBuf, interceptor: Shared) -> std::io::Result<()> {
     let mut engine = UnixStream::connect(engine).await?;
-    let ((mut from_client, mut to_client), (mut from_engine, mut to_engine)) = (client.split(), engine.split());
+    let (mut from_client, mut to_client) = client.split();
+    let (mut from_engine, mut to_engine) = engine.split();
     let requests = async {
         let mut buffer = vec![0; 64 * 1024];
         loop {
@@ -134,7 +141,7 @@ async fn relay(mut client: UnixStream, engine: PathBuf, watch: Shared) -> std::i
                 to_engine.shutdown().await?;
                 return std::future::pending::<std::io::Result<(u16, String)>>().await;
             }
-            if let Some(answer) = watch.lock().see(&buffer[..length]) {
+            if let Some(answer) = interceptor.lock().answer_for(&buffer[..length]) {
                 return Ok(answer);
             }
             to_engine.write_all(&buffer[..length]).await?;

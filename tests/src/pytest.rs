@@ -29,6 +29,18 @@ pub fn python_command(venv: &std::path::Path, program: &str, home: &std::path::P
     Ok(command)
 }
 
+/// All of the SDK's addresses, since it builds a missing one from E2B's own domain.
+pub fn e2b_variables(server: &Api) -> [(&str, &str); 6] {
+    [
+        ("E2B_API_URL", &server.url),
+        ("E2B_SANDBOX_URL", &server.url),
+        ("E2B_VOLUME_API_URL", &server.url),
+        ("E2B_DOMAIN", "localhost"),
+        ("E2B_API_KEY", &server.key),
+        ("E2B_VALIDATE_API_KEY", "false"),
+    ]
+}
+
 /// `Pytest::new("swerex", &server).await?.run().await` runs `tests/clients/swerex/`.
 ///
 /// The suite finds the server in `LIFEBOAT_URL` and `LIFEBOAT_API_KEY` and the program in `LIFEBOAT_BINARY`, and can
@@ -40,7 +52,8 @@ pub struct Pytest {
 
 impl Pytest {
     pub async fn new(name: &str, server: &Api) -> Result<Self> {
-        let (home, suite) = (tempfile::tempdir()?, format!("tests/clients/{name}"));
+        let home = tempfile::tempdir()?;
+        let suite = format!("tests/clients/{name}");
         let mut command = python_command(&venv(&format!("{suite}/requirements.txt")).await?, "python", home.path())?;
         command.args(["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider"]).arg(repository(suite));
         command.env("PYTHONPATH", std::env::join_paths(["tests/clients", "clients/python"].map(repository))?);

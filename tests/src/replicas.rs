@@ -14,11 +14,15 @@ pub struct Replicas {
 
 impl Replicas {
     pub async fn start(settings: Builder) -> Result<Self> {
+        Self::start_each(settings.clone(), settings).await
+    }
+
+    pub async fn start_each(holder: Builder, standby: Builder) -> Result<Self> {
         let postgres = Postgres::start().await?;
-        let settings = settings.flags(&["--database-url", &postgres.url()]);
-        let holder = settings.clone().start().await?;
+        let database = ["--database-url", &postgres.url()];
+        let holder = holder.flags(&database).start().await?;
         eventually("the first replica holds the lease", async || holds(&holder).await).await?;
-        Ok(Self { holder, standby: settings.start().await?, postgres })
+        Ok(Self { holder, standby: standby.flags(&database).start().await?, postgres })
     }
 
     /// Waits for the standby to take the lease. The former holder is left as it is.
@@ -48,10 +52,11 @@ impl Replicas {
 
     /// Wakes a holder that was replaced while frozen, and waits until it has started afresh.
     pub async fn thaw(&mut self) -> Result<()> {
-        let (server, before) = (&self.standby, self.standby.output().len());
+        let server = &self.standby;
+        let before = self.standby.output().len();
         signal(server, Signal::CONT)?;
-        let reborn = || server.output()[before..].contains("started afresh");
-        eventually("the woken replica has started afresh", async || Ok(reborn())).await?;
+        let restarted = || server.output()[before..].contains("started afresh");
+        eventually("the woken replica has started afresh", async || Ok(restarted())).await?;
         self.settle().await
     }
 }

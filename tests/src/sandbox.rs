@@ -6,7 +6,9 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use sse_stream::{Sse, SseStream};
 
-use crate::{Api, Replied, Reply, docker::docker, eventually, eventually_some, in_time, kubernetes, text};
+use crate::{
+    Api, LONG_PATIENCE, Replied, Reply, docker::docker, eventually, eventually_some, in_time, kubernetes, text,
+};
 
 /// Whatever takes actions. The methods about the log need a conversation.
 #[derive(Debug, Clone)]
@@ -84,6 +86,24 @@ impl Sandbox {
         .await
     }
 
+    /// Waits until every answered action is in the file history.
+    pub async fn saved(&self) -> Result<()> {
+        self.runtime_becomes(json!({"unsaved_actions": 0})).await
+    }
+
+    /// Runs a command that must succeed, waits until it is saved, and returns its action's id.
+    pub async fn step(&self, command: &str) -> Result<String> {
+        let observation = self.run(command).await?;
+        ensure!(observation["status"] == "completed" && observation["exit_code"] == 0, "`{command}`: {observation}");
+        self.saved().await?;
+        Ok(text(&observation, "action_id").to_owned())
+    }
+
+    /// Of the runtime's files.
+    pub async fn rewind(&self, to: Value) -> Result<Reply> {
+        self.api.post(&format!("{}/rewind", self.runtime_path()), to).await
+    }
+
     pub async fn container(&self) -> Result<String> {
         Ok(text(&self.runtime().await?, "container_id").to_owned())
     }
@@ -152,7 +172,10 @@ impl Sandbox {
             request = request.header("last-event-id", id);
         }
         let response = request.header("accept", "text/event-stream").send().await?.error_for_status()?;
-        Ok(Follower(SseStream::from_bytes_stream(response.bytes_stream()).boxed()))
+        // The server's keep-alive frames would otherwise let a loop over the events go on for ever.
+        let events =
+            SseStream::from_bytes_stream(response.bytes_stream()).take_until(tokio::time::sleep(LONG_PATIENCE));
+        Ok(Follower(events.boxed()))
     }
 }
 

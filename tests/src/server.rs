@@ -16,7 +16,7 @@ use crate::{
     Api, binary,
     deployment::Deployment,
     docker::{self, Sweeper},
-    eventually_some, kubernetes, text,
+    eventually_some, kubernetes, output, text,
 };
 
 const LISTENING: &str = "Lifeboat is listening on ";
@@ -27,7 +27,11 @@ const SHOWN_LOG_LINES: usize = 60;
 
 /// The binary, to be run in `directory`, with none of the user's own settings.
 pub fn lifeboat(directory: &Path) -> Command {
-    let mut command = Command::new(binary());
+    without_settings(&binary(), directory)
+}
+
+fn without_settings(program: &Path, directory: &Path) -> Command {
+    let mut command = Command::new(program);
     let names = std::env::vars_os().map(|(name, _)| name);
     for name in names.filter(|name| SETTINGS.iter().any(|start| name.to_string_lossy().starts_with(start))) {
         command.env_remove(name);
@@ -39,8 +43,10 @@ pub fn lifeboat(directory: &Path) -> Command {
 /// How to start a server. By default it uses Docker with the Debian test image, or without Docker the local engine.
 #[derive(Debug, Clone)]
 pub struct Builder {
+    program: PathBuf,
     env: BTreeMap<String, String>,
     flags: Vec<String>,
+    wrapper: Vec<String>,
     files: Vec<(String, Vec<u8>)>,
 }
 
@@ -57,12 +63,23 @@ impl Builder {
         self
     }
 
+    /// Another program than the one under test, such as an earlier release.
+    pub fn program(self, program: PathBuf) -> Self {
+        Self { program, ..self }
+    }
+
     pub fn engine(self, name: &str) -> Self {
         self.env("LIFEBOAT_ENGINE", name)
     }
 
     pub fn flags(mut self, flags: &[&str]) -> Self {
         self.flags.extend(flags.iter().map(|&flag| flag.to_owned()));
+        self
+    }
+
+    /// Starts the server through a program that becomes it, such as `nsenter`.
+    pub fn through(mut self, wrapper: &[&str]) -> Self {
+        self.wrapper = wrapper.iter().map(|&word| word.to_owned()).collect();
         self
     }
 
@@ -104,12 +121,12 @@ impl Builder {
             std::fs::write(directory.path().join(name), content)?;
         }
         let api = Api::new("", self.env.get("LIFEBOAT_API_KEY").cloned().unwrap_or_default())?;
-        let place = Place::Process(self.launch(directory.path())?);
+        let host = Host::Process(self.launch(directory.path())?);
         Ok(TestServer {
             api,
             instance: String::new(),
             settings: self,
-            place,
+            host,
             starts: 0,
             sweepers: Vec::new(),
             directory,
@@ -118,9 +135,12 @@ impl Builder {
 
     fn launch(&self, directory: &Path) -> Result<Child> {
         let log = File::options().create(true).append(true).open(directory.join("server.log"))?;
-        let mut command = lifeboat(directory);
+        let mut command = without_settings(self.wrapper.first().map_or(self.program.as_path(), Path::new), directory);
+        if let [_, arguments @ ..] = &self.wrapper[..] {
+            command.args(arguments).arg(&self.program);
+        }
         command.arg("serve").args(&self.flags).envs(&self.env).stdout(log.try_clone()?).stderr(log);
-        command.spawn().with_context(|| format!("cannot run {}; `tests/run` builds it", binary().display()))
+        command.spawn().with_context(|| format!("cannot run {}; `tests/run` builds it", self.program.display()))
     }
 
     fn uses_docker(&self) -> bool {
@@ -135,20 +155,20 @@ pub struct TestServer {
     /// The value of the label `lifeboat.instance`.
     pub instance: String,
     settings: Builder,
-    place: Place,
+    host: Host,
     starts: usize,
     sweepers: Vec<Sweeper>,
     directory: TempDir,
 }
 
-enum Place {
+enum Host {
     Process(Child),
     Cluster(Deployment),
 }
 
 impl TestServer {
     pub fn builder() -> Builder {
-        Builder { env: BTreeMap::new(), flags: Vec::new(), files: Vec::new() }
+        Builder { program: binary(), env: BTreeMap::new(), flags: Vec::new(), wrapper: Vec::new(), files: Vec::new() }
             .env("LIFEBOAT_API_KEY", uuid::Uuid::new_v4().simple())
             .env("LIFEBOAT_PORT", 0)
             .env("LIFEBOAT_DATA_DIR", "data")
@@ -175,8 +195,9 @@ impl TestServer {
         let deployment = Deployment::take().await?;
         let api = deployment.api.clone();
         let instance = text(&api.get("/health").await?.ok()?, "instance").to_owned();
-        let (place, directory) = (Place::Cluster(deployment), tempfile::tempdir()?);
-        Ok(Self { api, instance, settings: Self::builder(), place, starts: 0, sweepers: Vec::new(), directory })
+        let host = Host::Cluster(deployment);
+        let directory = tempfile::tempdir()?;
+        Ok(Self { api, instance, settings: Self::builder(), host, starts: 0, sweepers: Vec::new(), directory })
     }
 
     /// The same on Docker or in the cluster, but never on the local engine.
@@ -194,12 +215,12 @@ impl TestServer {
     }
 
     pub fn pid(&self) -> u32 {
-        let Place::Process(child) = &self.place else { unreachable!("{NO_PROCESS}") };
+        let Host::Process(child) = &self.host else { unreachable!("{NO_PROCESS}") };
         child.id()
     }
 
     fn child(&mut self) -> Result<&mut Child> {
-        let Place::Process(child) = &mut self.place else { bail!(NO_PROCESS) };
+        let Host::Process(child) = &mut self.host else { bail!(NO_PROCESS) };
         Ok(child)
     }
 
@@ -209,7 +230,7 @@ impl TestServer {
 
     /// All that the server has printed, over all its starts.
     pub fn output(&self) -> String {
-        if let Place::Cluster(deployment) = &self.place {
+        if let Host::Cluster(deployment) = &self.host {
             return deployment.output();
         }
         String::from_utf8_lossy(&std::fs::read(self.directory().join("server.log")).unwrap_or_default()).into_owned()
@@ -217,9 +238,9 @@ impl TestServer {
 
     /// `kill -9`.
     pub async fn kill(&mut self) -> Result<()> {
-        match &mut self.place {
-            Place::Process(child) => child.kill()?,
-            Place::Cluster(deployment) => return deployment.kill().await,
+        match &mut self.host {
+            Host::Process(child) => child.kill()?,
+            Host::Cluster(deployment) => return deployment.kill().await,
         }
         self.exit().await.map(drop)
     }
@@ -233,9 +254,9 @@ impl TestServer {
 
     /// Kills the server if it runs, and starts it again on the same port and store.
     pub async fn restart(&mut self) -> Result<()> {
-        let Place::Cluster(deployment) = &mut self.place else { return self.restart_with(|settings| settings).await };
+        let Host::Cluster(deployment) = &mut self.host else { return self.restart_with(|settings| settings).await };
         deployment.kill().await?;
-        deployment.revive().await
+        deployment.start_again().await
     }
 
     pub async fn restart_with(&mut self, change: impl FnOnce(Builder) -> Builder) -> Result<()> {
@@ -245,8 +266,43 @@ impl TestServer {
         // Another test's connection may have been given the port for a moment.
         let address = self.api.url.trim_start_matches("http://");
         eventually_some("the port is free", async || Ok(Some(std::net::TcpListener::bind(address).map(drop)?))).await?;
-        self.place = Place::Process(self.settings.launch(self.directory.path())?);
+        self.host = Host::Process(self.settings.launch(self.directory.path())?);
         self.until_listening().await
+    }
+
+    /// Takes from Docker all that it has of this server's, while the server is away.
+    pub async fn wipe_engine(&mut self) -> Result<()> {
+        self.kill().await?;
+        drop(Sweeper::of_instance(&self.instance));
+        let left = docker::labelled(&format!("lifeboat.instance={}", self.instance))?;
+        ensure!(left.is_empty(), "these could not be removed: {left:?}");
+        self.restart().await
+    }
+
+    /// A command such as `doctor`, with the server's own settings.
+    pub fn command(&self, arguments: &[&str]) -> tokio::process::Command {
+        let mut command = lifeboat(self.directory());
+        command.args(arguments).envs(&self.settings.env);
+        command.into()
+    }
+
+    /// The file that `store backup` wrote.
+    pub async fn back_up(&self) -> Result<PathBuf> {
+        let name = format!("{}.db", uuid::Uuid::new_v4());
+        output(&mut self.command(&["store", "backup", &name])).await?;
+        Ok(self.directory().join(name))
+    }
+
+    /// Kills the server, and starts it again on a backup, which is used up.
+    pub async fn restore(&mut self, backup: &Path) -> Result<()> {
+        self.kill().await?;
+        for log in ["lifeboat.db-wal", "lifeboat.db-shm"].map(|name| self.data_dir().join(name)) {
+            if log.exists() {
+                std::fs::remove_file(log)?;
+            }
+        }
+        std::fs::rename(backup, self.data_dir().join("lifeboat.db"))?;
+        self.restart().await
     }
 
     async fn exit(&mut self) -> Result<ExitStatus> {
@@ -255,13 +311,15 @@ impl TestServer {
 
     async fn until_listening(&mut self) -> Result<()> {
         let url = eventually_some("the server listens", async || {
-            let (ended, output) = (self.child()?.try_wait()?.is_some(), self.output());
+            let ended = self.child()?.try_wait()?.is_some();
+            let output = self.output();
             let lines = output.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
             let url = lines.filter_map(|line| line.strip_prefix(LISTENING)).nth(self.starts).map(str::to_owned);
             Ok((ended || url.is_some()).then_some(url))
         });
         let Some(url) = url.await? else { bail!("the server ended at its start:\n{}", self.output()) };
-        (self.api.url, self.starts) = (url.replace("0.0.0.0", "127.0.0.1"), self.starts + 1);
+        self.api.url = url.replace("0.0.0.0", "127.0.0.1");
+        self.starts += 1;
         if self.instance.is_empty() {
             self.instance = text(&self.api.get("/health").await?.json(), "instance").to_owned();
             ensure!(!self.instance.is_empty(), "/health does not name the instance");
@@ -283,7 +341,7 @@ impl Deref for TestServer {
 
 impl Drop for TestServer {
     fn drop(&mut self) {
-        if let Place::Process(child) = &mut self.place {
+        if let Host::Process(child) = &mut self.host {
             let _ = child.kill().and_then(|()| child.wait());
             end_processes_in(self.directory());
             if kubernetes::selected() {

@@ -7,12 +7,15 @@ use tokio::time::{Instant, sleep, timeout};
 
 /// Long enough for the slowest recovery on an overloaded machine.
 pub const PATIENCE: Duration = Duration::from_secs(180);
+/// For what lasts as long as a whole test: a program that the test runs, or a stream that it follows.
+pub const LONG_PATIENCE: Duration = Duration::from_secs(1200);
 
 /// Asks until `probe` gives a value. An error counts as "not yet", and the last one is reported.
 pub async fn eventually_some<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
-    let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(10));
+    let deadline = Instant::now() + PATIENCE;
+    let mut pause = Duration::from_millis(10);
     loop {
-        let last = match probe().await {
+        let last = match in_time(what, probe()).await? {
             Ok(Some(value)) => return Ok(value),
             Ok(None) => anyhow!("it was still not so"),
             Err(error) => error,

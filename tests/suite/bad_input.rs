@@ -75,7 +75,8 @@ async fn unknown_routes_methods_and_ids_are_problems_too() -> Result<()> {
 async fn an_oversized_body_is_refused() -> Result<()> {
     let server = TestServer::start().await?;
     let (reader, mut writer) = TcpStream::connect(server.url.trim_start_matches("http://")).await?.into_split();
-    let (key, length) = (server.key.clone(), JSON_BODY_BYTES + 1);
+    let key = server.key.clone();
+    let length = JSON_BODY_BYTES + 1;
     let sending = tokio::spawn(async move {
         let head = format!("POST /api/runtimes HTTP/1.1\r\nHost: test\r\nX-API-Key: {key}\r\nContent-Length: {length}");
         writer.write_all(format!("{head}\r\n\r\n").as_bytes()).await?;
@@ -133,7 +134,8 @@ async fn invalid_utf8_and_nul_bytes_survive_the_store() -> Result<()> {
 async fn endless_output_holds_up_nobody_even_with_a_follower_that_never_reads() -> Result<()> {
     let server = TestServer::start().await?;
     let sandbox = server.conversation(json!({})).await?;
-    let (_never_read, mut follower) = (sandbox.follow(None).await?, sandbox.follow(None).await?);
+    let _never_read = sandbox.follow(None).await?;
+    let mut follower = sandbox.follow(None).await?;
     let flood = sandbox.begin(json!({"kind": "exec", "argv": ["yes"]})).await?;
     follower.through("output").await?;
     for number in 0..5 {

@@ -10,7 +10,7 @@ use lifeboat_tests::{
 use reqwest::Method;
 
 fn catalogue(language: &str) -> Result<BTreeMap<String, String>> {
-    Ok(serde_json::from_slice(&std::fs::read(repository(format!("server/console/messages/{language}.json")))?)?)
+    Ok(serde_json::from_slice(&std::fs::read(repository(format!("server/api/console/messages/{language}.json")))?)?)
 }
 
 /// What follows each `open` in `text`, up to `close`.
@@ -21,7 +21,7 @@ fn between<'a>(text: &'a str, open: &'a str, close: char) -> impl Iterator<Item 
 fn scripts() -> Result<String> {
     let mut all = String::new();
     for folder in ["lib", "parts", "timeline", "views"] {
-        for file in std::fs::read_dir(repository("server/console").join(folder))? {
+        for file in std::fs::read_dir(repository("server/api/console").join(folder))? {
             all += &std::fs::read_to_string(file?.path())?;
         }
     }
@@ -42,7 +42,8 @@ fn both_languages_have_every_message_with_the_same_blanks() -> Result<()> {
 
 #[test]
 fn the_catalogue_has_what_the_scripts_ask_for_and_no_more() -> Result<()> {
-    let (messages, scripts) = (catalogue("en")?, scripts()?);
+    let messages = catalogue("en")?;
+    let scripts = scripts()?;
     let calls = [" t(\"", "(t(\"", "[t(\"", "{t(\""];
     let asked: BTreeSet<_> = calls.iter().flat_map(|call| between(&scripts, call, '"')).collect();
     let groups: BTreeSet<_> = between(&scripts, "term(\"", '"').collect();
@@ -54,7 +55,8 @@ fn the_catalogue_has_what_the_scripts_ask_for_and_no_more() -> Result<()> {
 #[test]
 fn every_value_that_the_api_can_send_has_a_word() -> Result<()> {
     let document: Value = serde_json::from_slice(&std::fs::read(repository("openapi/lifeboat.json"))?)?;
-    let (messages, schemas) = (catalogue("en")?, &document["components"]["schemas"]);
+    let messages = catalogue("en")?;
+    let schemas = &document["components"]["schemas"];
     let enumerations = [
         ("status", "RuntimeStatus"),
         ("status", "ExecutionStatus"),
@@ -99,7 +101,8 @@ async fn the_files_need_no_key_and_come_with_a_strict_policy() -> Result<()> {
 
 #[tokio::test]
 async fn the_overview_counts_all_and_lists_the_most_pressing_first() -> Result<()> {
-    let (server, model) = (TestServer::start().await?, Model::start([terminal("true")]).await?);
+    let server = TestServer::start().await?;
+    let model = Model::start([terminal("true")]).await?;
     let policy = json!({"confirmation_policy": {"kind": "AlwaysConfirm"}, "runtime": {"labels": {"team": "blue"}}});
     let asking = model.conversation(&server, policy).await?;
     asking.tell("Go.").await?;
@@ -129,7 +132,7 @@ async fn the_overview_counts_all_and_lists_the_most_pressing_first() -> Result<(
 async fn a_recovery_is_counted_for_good_and_browsing_leaves_its_notice_on_docker() -> Result<()> {
     let mut server = TestServer::docker().start().await?;
     let runtime = server.runtime(json!({})).await?;
-    runtime.sh("echo kept > note").await?;
+    runtime.step("echo kept > note").await?;
     assert_has!(runtime.runtime().await?, {"recoveries": 0, "last_recovery": null});
     runtime.kill_container().await?;
     let entries = format!("{}/entries?path=", runtime.path);
@@ -140,6 +143,6 @@ async fn a_recovery_is_counted_for_good_and_browsing_leaves_its_notice_on_docker
 
     server.post(&format!("{}/migrate", runtime.path), json!({})).await?.ok()?;
     server.restart().await?;
-    assert_has!(runtime.runtime().await?, {"recoveries": 1, "last_recovery": {"cause": "killed", "lost": ["processes"]}});
+    assert_has!(runtime.runtime().await?, {"recoveries": 1, "last_recovery": {"cause": "killed", "lost": []}});
     Ok(())
 }

@@ -16,10 +16,11 @@ async fn swe_rexs_own_client_works_on_docker() -> Result<()> {
 
 #[tokio::test]
 async fn openhands_v0s_own_client_works_on_docker() -> Result<()> {
+    let built = docker::Sweeper::unique();
     let server = TestServer::with_containers().await?;
     // Kubernetes looks up no image.
     let without = if kubernetes::selected() { &["-k", "not test_a_build"][..] } else { &[] };
-    Pytest::new("openhands_v0", &server).await?.args(without).run().await
+    Pytest::new("openhands_v0", &server).await?.env("LIFEBOAT_TEST_LABEL", &built.label).args(without).run().await
 }
 
 #[tokio::test]
@@ -71,7 +72,8 @@ async fn a_keyless_v0_request_is_a_resend_until_its_answer_is_delivered() -> Res
 #[tokio::test]
 async fn each_dialect_refuses_in_its_own_way() -> Result<()> {
     let server = TestServer::start().await?;
-    let (stranger, gone) = (server.with_key("wrong"), format!("/r/{}", uuid::Uuid::nil()));
+    let stranger = server.with_key("wrong");
+    let gone = format!("/r/{}", uuid::Uuid::nil());
     for (api, path, body, status) in [
         (&stranger, "/execute".into(), json!({"command": "true"}), 401),
         (&stranger, "/list_files".into(), json!({}), 403),
@@ -111,6 +113,8 @@ async fn a_v1_session_gets_one_docker_container_told_apart_by_its_key() -> Resul
     let container = docker::inspect(text(&runtime, "container_id")).await?;
     assert_has!(container["HostConfig"], {"Memory": 256 << 20, "Runtime": "runc"});
 
+    request["runtime_class"] = "runsc".into();
+    assert!(text(&server.post("/start", request.clone()).await?.expect(409)?, "detail").contains("runtime class"));
     request["image"] = docker::BUSYBOX.into();
     server.post("/start", request.clone()).await?.expect(409)?;
     for _ in 0..2 {
@@ -129,10 +133,54 @@ async fn a_session_on_docker_honours_or_names_its_pods_settings() -> Result<()> 
     let server = TestServer::docker().env("DOCKER_HOST", proxy.host()).start().await?;
     let absent = server.post("/start", json!({"image": "lifeboat-test/absent", "image_pull_policy": "Never"})).await?;
     assert!(text(&absent.expect(422)?, "detail").contains("image_pull_policy"));
-    let request =
-        json!({"image": docker::BUSYBOX, "run_as_user": 10001, "fs_group": 10001, "image_pull_policy": "Always"});
+    let request = json!({
+        "image": docker::BUSYBOX, "run_as_user": 10001, "fs_group": 10001, "image_pull_policy": "Always",
+        "network": "none", "runtime_class": "sysbox-runc",
+    });
     let started = server.post("/start", request).await?.ok()?;
-    assert_eq!(started["unsupported"], json!(["run_as_user", "fs_group", "image_pull_policy"]));
+    assert_eq!(
+        started["unsupported"],
+        json!(["run_as_user", "fs_group", "image_pull_policy", "network", "runtime_class"])
+    );
     assert_eq!(proxy.refusals_left(), 1, "nothing was pulled");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_session_on_the_local_engine_claims_no_image_and_no_confinement() -> Result<()> {
+    let server = TestServer::builder().engine("local").start().await?;
+    let request = json!({"image": "python:3.12", "resource_factor": 2, "runtime_class": "sysbox-runc"});
+    let started = server.post("/start", request).await?.ok()?;
+    assert_eq!(started["unsupported"], json!(["image", "resource_factor", "runtime_class"]));
+    assert_ne!(started["image"], "python:3.12");
+    let refusal = server.post("/start", json!({"runtime_class": "runsc"})).await?.expect(501)?;
+    assert!(text(&refusal, "detail").contains("runtime_class"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_editor_leaves_no_copy_of_a_file_in_the_store() -> Result<()> {
+    let server = TestServer::builder().start().await?;
+    let runtime = server.runtime(json!({})).await?;
+    runtime.upload("list", format!("{}a line far from the edit\n", "filler\n".repeat(20))).await?;
+    let args =
+        json!({"command": "insert", "path": runtime.sh("realpath list").await?, "insert_line": 0, "new_str": "top"});
+    let edit = json!({"action": {"action": "edit", "args": args}});
+    let edited = server.post(&format!("/r/{}/execute_action", runtime.id), edit).await?.ok()?;
+    assert!(text(&edited, "content").contains("     1\ttop\n     2\tfiller"), "{edited}");
+    for file in std::fs::read_dir(server.data_dir())? {
+        let path = file?.path();
+        assert!(path.is_dir() || !String::from_utf8_lossy(&std::fs::read(&path)?).contains("far from the"), "{path:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_restriction_among_a_conversations_labels_is_refused() -> Result<()> {
+    let server = TestServer::start().await?;
+    let conversation = server.conversation(json!({})).await?;
+    let change = server.request(Method::PATCH, &conversation.path).json(&json!({"title": "new", "network": "none"}));
+    assert!(text(&change.reply().await?.expect(422)?, "detail").contains("network"));
+    assert_has!(conversation.state().await?, {"title": null});
     Ok(())
 }

@@ -36,7 +36,8 @@ async fn assert_fault(directory: &Path, settings: &[(&str, &str)], check: &str, 
 
 #[tokio::test]
 async fn a_new_machine_and_a_running_server_are_sound_and_left_as_they_were() -> Result<()> {
-    let (empty, server) = (tempfile::tempdir()?, TestServer::builder().engine("local").start().await?);
+    let empty = tempfile::tempdir()?;
+    let server = TestServer::builder().engine("local").start().await?;
     assert_eq!(faults(empty.path(), &[]).await?, [""; 0]);
     assert_eq!(std::fs::read_dir(empty.path())?.count(), 0);
     assert_eq!(faults(server.directory(), &[("LIFEBOAT_PORT", server.port())]).await?, [""; 0]);
@@ -46,8 +47,10 @@ async fn a_new_machine_and_a_running_server_are_sound_and_left_as_they_were() ->
 
 #[tokio::test]
 async fn each_fault_is_named() -> Result<()> {
-    let (directory, taken) = (tempfile::tempdir()?, std::net::TcpListener::bind("127.0.0.1:0")?);
-    let (here, stopped) = (directory.path(), format!("unix://{}/stopped.sock", directory.path().display()));
+    let directory = tempfile::tempdir()?;
+    let taken = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let here = directory.path();
+    let stopped = format!("unix://{}/stopped.sock", directory.path().display());
     assert_fault(here, &[("LIFEBOAT_RECOVERY_REPLAY", "twice")], "settings", "LIFEBOAT_RECOVERY_REPLAY").await?;
     assert_fault(here, &[("LIFEBOAT_API_KEY", "船")], "key", "printable ASCII").await?;
     assert_fault(here, &[("LIFEBOAT_PORT", &taken.local_addr()?.port().to_string())], "port", "cannot listen").await?;
@@ -62,7 +65,8 @@ async fn each_fault_is_named() -> Result<()> {
 #[tokio::test]
 async fn the_image_is_tried_on_docker_and_nothing_is_left() -> Result<()> {
     docker::ensure_images()?;
-    let (directory, proxy) = (tempfile::tempdir()?, EngineProxy::start().await?);
+    let directory = tempfile::tempdir()?;
+    let proxy = EngineProxy::start().await?;
     let host = proxy.host();
     let with = |image| [("LIFEBOAT_ENGINE", "docker"), ("DOCKER_HOST", &host), ("LIFEBOAT_IMAGE", image)];
     assert_eq!(faults(directory.path(), &with(docker::BUSYBOX)).await?, [""; 0]);
@@ -75,9 +79,26 @@ async fn the_image_is_tried_on_docker_and_nothing_is_left() -> Result<()> {
 
 #[tokio::test]
 async fn a_postgres_is_asked_whether_it_could_hold_the_store() -> Result<()> {
-    let (directory, postgres) = (tempfile::tempdir()?, Postgres::start().await?);
-    let (url, absent) = (postgres.url(), postgres.url() + "_absent");
+    let directory = tempfile::tempdir()?;
+    let postgres = Postgres::start().await?;
+    let url = postgres.url();
+    let absent = postgres.url() + "_absent";
     let with = |url| [("LIFEBOAT_API_KEY", "a-key"), ("LIFEBOAT_DATABASE_URL", url)];
     assert_eq!(faults(directory.path(), &with(&url)).await?, [""; 0]);
+    let _server = TestServer::builder().engine("local").flags(&["--database-url", &url]).start().await?;
+    assert_eq!(faults(directory.path(), &with(&url)).await?, [""; 0]);
     assert_fault(directory.path(), &with(&absent), "store", "_absent").await
+}
+
+#[tokio::test]
+async fn podman_in_the_place_of_docker_is_refused_at_the_start_and_by_the_doctor() -> Result<()> {
+    let proxy = EngineProxy::start().await?;
+    let about =
+        lifeboat_tests::json!({"ApiVersion": "1.41", "Components": [{"Name": "Podman Engine", "Version": "5.8.2"}]});
+    proxy.answer("/version", 200, about, usize::MAX);
+    let directory = tempfile::tempdir()?;
+    let settings = [("LIFEBOAT_ENGINE", "docker"), ("DOCKER_HOST", &proxy.host())];
+    assert_fault(directory.path(), &settings, "engine", "Podman").await?;
+    assert_contains!(TestServer::docker().env("DOCKER_HOST", proxy.host()).refusal().await?, "Podman");
+    Ok(())
 }

@@ -55,7 +55,8 @@ fn examples() -> Result<Vec<Example>> {
     let mut found = Vec::new();
     for page in pages {
         let text = std::fs::read_to_string(repository(&page))?;
-        let (mut lines, mut above) = (text.lines().map(str::trim_end), "");
+        let mut lines = text.lines().map(str::trim_end);
+        let mut above = "";
         while let Some(line) = lines.next() {
             if let Some(language) = line.trim_start().strip_prefix("```") {
                 let code = lines.by_ref().take_while(|line| line.trim_start() != "```");
@@ -91,7 +92,8 @@ async fn load(example: &Example, scratch: &Path) -> Result<()> {
     }
     if language == "toml" {
         std::fs::write(scratch.join("example.toml"), code)?;
-        let loaded = Command::from(lifeboat(scratch)).args(["explain", "--config", "example.toml"]).output().await?;
+        let mut explain = Command::from(lifeboat(scratch));
+        let loaded = in_time("explain", explain.args(["explain", "--config", "example.toml"]).output()).await??;
         anyhow::ensure!(loaded.status.success() && loaded.stderr.is_empty(), "{loaded:?}");
     } else if language == "json" {
         for value in serde_json::Deserializer::from_str(code).into_iter::<Value>() {
@@ -128,7 +130,8 @@ async fn every_example_loads_or_names_the_test_that_runs_it() -> Result<()> {
 
 #[tokio::test]
 async fn the_shell_examples_work_on_docker() -> Result<()> {
-    let (model, engine) = (Model::start([]).await?, EngineProxy::start().await?);
+    let model = Model::start([]).await?;
+    let engine = EngineProxy::start().await?;
     let llm = model.llm(KEY);
     // An image or a model that the list below misses must still not be fetched or called.
     engine.refuse("fromImage=", 404, usize::MAX);
@@ -136,8 +139,8 @@ async fn the_shell_examples_work_on_docker() -> Result<()> {
     let settings =
         ["HTTPS_PROXY", "https_proxy"].iter().fold(settings, |so_far, name| so_far.env(name, text(&llm, "base_url")));
     let server = settings.start().await?;
-    let (address, scripted) =
-        (format!("127.0.0.1:{}", server.port()), format!("\"openai/scripted\", \"base_url\": {}", llm["base_url"]));
+    let address = format!("127.0.0.1:{}", server.port());
+    let scripted = format!("\"openai/scripted\", \"base_url\": {}", llm["base_url"]);
     let stand_ins = [
         ("127.0.0.1:8000", address.as_str()),
         ("localhost:8000", &address),

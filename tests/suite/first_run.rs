@@ -60,7 +60,9 @@ async fn demo(settings: &[(&str, &str)]) -> Result<String> {
     demo.arg("demo").env("TMPDIR", directory.path()).envs(settings.iter().copied());
     let shown = in_time("the demo", output(&mut demo)).await??;
     assert_eq!(std::fs::read_dir(directory.path())?.count(), 0);
-    assert_contains!(shown, "retry 1 of 3");
+    for scene in ["retry 1 of 3", "Every file came back from the history", "have been rewound"] {
+        assert_contains!(shown, scene);
+    }
     Ok(shown)
 }
 

@@ -1,6 +1,6 @@
 //! Files that are generated from the code and committed, so that a change shows in review.
 
-use std::fmt::Write;
+use std::{collections::BTreeSet, fmt::Write};
 
 use lifeboat_protocol::{Action, Code, error::Audience};
 use lifeboat_tests::{Result, TestServer, Value, json, list, repository};
@@ -20,10 +20,24 @@ async fn the_committed_openapi_document_is_the_served_one() -> Result<()> {
     assert_current("openapi/lifeboat.json", &format!("{:#}\n", server.get("/openapi.json").await?.ok()?))
 }
 
+fn committed_document() -> Result<Value> {
+    Ok(serde_json::from_slice(&std::fs::read(repository("openapi/lifeboat.json"))?)?)
+}
+
+#[test]
+fn every_reference_of_the_document_leads_to_a_schema() -> Result<()> {
+    let document = committed_document()?;
+    let text = document.to_string();
+    let targets = text.split(r##""$ref":"#"##).skip(1).filter_map(|rest| rest.split('"').next());
+    let missing: BTreeSet<_> = targets.filter(|target| document.pointer(target).is_none()).collect();
+    assert!(missing.is_empty(), "{missing:?}");
+    Ok(())
+}
+
 /// A validator applies each part of an `allOf` by itself, so one that refuses unknown fields refuses the others'.
 #[test]
 fn no_action_is_described_in_parts_that_refuse_one_another() -> Result<()> {
-    let document: Value = serde_json::from_slice(&std::fs::read(repository("openapi/lifeboat.json"))?)?;
+    let document = committed_document()?;
     let actions = list(&document["components"]["schemas"]["Action"], "oneOf");
     let kinds: Vec<_> = actions.iter().map(|action| &action["properties"]["kind"]["enum"][0]).collect();
     assert_eq!(json!(kinds), json!(Action::KINDS));

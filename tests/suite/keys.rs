@@ -13,9 +13,11 @@ fn is_open(path: &str) -> bool {
 
 /// Every documented route, with its parameters naming `target` and its runtime.
 async fn routes(server: &Api, target: &Sandbox, action_id: &str) -> Result<Vec<(Method, String)>> {
-    let (document, mut routes) = (server.get("/openapi.json").await?.ok()?, Vec::new());
+    let document = server.get("/openapi.json").await?.ok()?;
+    let mut routes = Vec::new();
     for (template, operations) in document["paths"].as_object().context("the document has no paths")? {
-        let (mut path, mut previous) = (String::new(), "");
+        let mut path = String::new();
+        let mut previous = "";
         for part in template.split('/').skip(1) {
             let filled = match previous {
                 _ if !part.starts_with('{') => part,

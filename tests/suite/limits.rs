@@ -61,6 +61,7 @@ async fn an_action_past_a_limit_is_refused() -> Result<()> {
     let list = json!({"kind": "list"});
     refused(sandbox.action(&list).header("idempotency-key", past(255)), 422, "Idempotency-Key").await?;
     refused(sandbox.action(&list).body("[".repeat(129) + &"]".repeat(129)), 400, "recursion").await?;
+    refused(sandbox.action(&json!({"kind": "exec", "argv": vec![""; 500_001]})), 413, "500000 values").await?;
     assert_has!(sandbox.state().await?, {"last_seq": 0});
 
     sandbox.sh(&format!("yes | head -c {} >large", 32 * MIB + 1)).await?;
@@ -107,7 +108,8 @@ async fn a_runtime_its_secrets_and_its_servers_past_a_limit_are_refused() -> Res
 
 #[tokio::test]
 async fn an_agent_and_saved_settings_past_a_limit_are_refused() -> Result<()> {
-    let (server, model) = (TestServer::start().await?, Model::start([]).await?);
+    let server = TestServer::start().await?;
+    let model = Model::start([]).await?;
     let llm = model.llm("any");
     for (request, status, named) in [
         (json!({"agent": {"llm": llm, "system_prompt": past(8 * MIB)}}), 413, "agent"),
@@ -132,8 +134,8 @@ async fn an_agent_and_saved_settings_past_a_limit_are_refused() -> Result<()> {
 #[tokio::test]
 async fn a_runtime_takes_only_so_many_unfinished_actions() -> Result<()> {
     let server = TestServer::start().await?;
-    let (runtime, queued) =
-        (server.runtime(json!({})).await?, json!({"kind": "python", "code": "__import__('time').sleep(600)"}));
+    let runtime = server.runtime(json!({})).await?;
+    let queued = json!({"kind": "python", "code": "__import__('time').sleep(600)"});
     for _ in 0..16 {
         futures::future::try_join_all((0..64).map(|_| runtime.begin(queued.clone()))).await?;
     }
@@ -148,7 +150,8 @@ async fn a_runtime_takes_only_so_many_unfinished_actions() -> Result<()> {
 async fn a_body_past_its_limit_is_refused_on_its_declared_length() -> Result<()> {
     let server = TestServer::start().await?;
     let runtime = server.runtime(json!({})).await?;
-    let (native, own) = (&runtime.path, format!("/r/{}", runtime.id));
+    let native = &runtime.path;
+    let own = format!("/r/{}", runtime.id);
     for (route, limit) in [
         (format!("POST {native}/actions"), 72 * MIB),
         (format!("POST {own}/write_file"), 72 * MIB),
@@ -163,7 +166,8 @@ async fn a_body_past_its_limit_is_refused_on_its_declared_length() -> Result<()>
         let body = format!("Content-Type: multipart/form-data; boundary=b\r\nContent-Length: {}", limit + 1);
         let head = format!("{route} HTTP/1.1\r\nHost: test\r\nX-API-Key: {}\r\n{body}\r\n\r\n", server.key);
         socket.write_all(head.as_bytes()).await?;
-        let (mut socket, mut answer) = (BufReader::new(socket), Vec::new());
+        let mut socket = BufReader::new(socket);
+        let mut answer = Vec::new();
         in_time(&route, socket.read_until(b'}', &mut answer)).await??;
         let answer = String::from_utf8_lossy(&answer);
         assert!(answer.starts_with("HTTP/1.1 413") && answer.contains(&limit.to_string()), "{route}: {answer}");

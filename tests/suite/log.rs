@@ -70,7 +70,8 @@ async fn a_stream_resumes_after_its_last_event_with_none_missed_or_doubled() -> 
 async fn a_snapshot_always_agrees_with_its_last_seq_while_many_write() -> Result<()> {
     let server = TestServer::start().await?;
     let sandbox = &server.conversation(json!({})).await?;
-    let (original, finished) = (sandbox.state().await?, AtomicBool::new(false));
+    let original = sandbox.state().await?;
+    let finished = AtomicBool::new(false);
     let write = async {
         for _ in 0..40 {
             try_join_all(

@@ -2,8 +2,10 @@
 
 use std::process::Stdio;
 
+use axum::{Json, body::Body, http::StatusCode, response::IntoResponse};
+use futures::stream;
 use lifeboat_tests::{
-    Context, Replied, Result, TestServer, assert_contains, assert_has, in_time, json,
+    Context, Replied, Result, TestServer, Value, assert_contains, assert_has, in_time, json,
     pytest::{python_command, venv},
     repository, text,
 };
@@ -14,9 +16,10 @@ use crate::fixtures::{set_mcp_servers, set_secrets, tool, with_unruly_server};
 
 #[tokio::test]
 async fn a_real_server_is_called_over_both_http_transports() -> Result<()> {
-    let (server, venv) = (TestServer::builder().start().await?, venv("tests/fixtures/mcp.txt").await?);
+    let server = TestServer::builder().start().await?;
+    let venv = venv("tests/fixtures/mcp.txt").await?;
     let sandbox = server.conversation(json!({})).await?;
-    set_secrets(&sandbox, json!({"KEY": "key-123"})).await?;
+    set_secrets(&sandbox, json!({"KEY": "key-12345"})).await?;
     for (transport, path) in [("http", "mcp"), ("sse", "sse")] {
         let mut command = python_command(&venv, "python", server.directory())?;
         let mut peer =
@@ -30,7 +33,7 @@ async fn a_real_server_is_called_over_both_http_transports() -> Result<()> {
         let listed = sandbox.act(json!({"kind": "mcp_tools", "server": "web"})).await?;
         assert_contains!(text(&listed, "output"), "add: Adds two numbers.\n");
         assert_has!(listed["result"]["tools"][0], {"name": "add", "inputSchema": {"required": ["a", "b"]}});
-        assert_has!(sandbox.act(tool("web", "authorization")).await?, {"status": "completed", "output": "321-yek reraeB"});
+        assert_has!(sandbox.act(tool("web", "authorization")).await?, {"status": "completed", "output": "54321-yek reraeB"});
         assert_has!(sandbox.act(tool("web", "picture")).await?, {"images": [{"media_type": "image/png", "data": "cG5n"}]});
         assert_has!(sandbox.act(tool("web", "add")).await?, {"status": "failed", "error": {"code": "mcp_failed"}});
 
@@ -45,7 +48,7 @@ async fn a_real_server_is_called_over_both_http_transports() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_server_that_crashes_hangs_or_prints_garbage_fails_the_call_and_is_started_again() -> Result<()> {
+async fn a_server_that_crashes_hangs_or_prints_garbage_leaves_the_call_in_doubt_and_is_started_again() -> Result<()> {
     let server = TestServer::start().await?;
     let sandbox = with_unruly_server(&server).await?;
     set_secrets(&sandbox, json!({"TOKEN": "token-value"})).await?;
@@ -57,16 +60,46 @@ async fn a_server_that_crashes_hangs_or_prints_garbage_fails_the_call_and_is_sta
     ] {
         let before = sandbox.act(tool("unruly", "pid")).await?;
         let failure = sandbox.act(json!({"kind": "mcp", "server": "unruly", "tool": name, "timeout": timeout})).await?;
-        assert_has!(failure, {"status": "failed", "error": {"code": "mcp_failed"}});
+        assert_has!(failure, {"status": "interrupted", "attempts": 1, "error": {"code": "cut_off"}});
+        assert_contains!(text(&failure["error"], "message"), "may or may not have run");
         assert_contains!(text(&failure["error"], "message"), said);
         let after = sandbox.act(tool("unruly", "pid")).await?;
         assert_has!(after, {"status": "completed"});
         assert_ne!(before["output"], after["output"], "after {name}");
     }
+    assert_eq!(sandbox.sh("echo $(grep -v -e start -e pid calls)").await?, "crash hang flood huge");
     let large = sandbox.act(tool("unruly", "large")).await?;
     assert_has!(large, {"status": "completed", "truncated": true, "result": null});
     let output = text(&large, "output");
     assert!(output.starts_with("start ") && output.ends_with(" end") && output.len() < 300_000);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_call_over_http_has_failed_only_if_its_server_turned_it_away() -> Result<()> {
+    let server = TestServer::builder().start().await?;
+    let sandbox = server.conversation(json!({})).await?;
+    let (called, mut calls) = tokio::sync::mpsc::unbounded_channel();
+    // Each tool is named after the status of its answer. With 200, the body breaks off.
+    let answer = async move |Json(request): Json<Value>| {
+        let about =
+            json!({"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "a", "version": "1"}});
+        let Some(status) = request["params"]["name"].as_str().and_then(|name| name.parse::<StatusCode>().ok()) else {
+            let result = if request["method"] == "initialize" { about } else { json!({}) };
+            let status = if request["id"].is_null() { StatusCode::ACCEPTED } else { StatusCode::OK };
+            return (status, Json(json!({"jsonrpc": "2.0", "id": request["id"], "result": result}))).into_response();
+        };
+        let _ = called.send(status.as_u16());
+        let broken = Body::from_stream(stream::iter([Err::<String, _>(std::io::Error::other("hung up"))]));
+        (status, if status == StatusCode::OK { broken } else { Body::empty() }).into_response()
+    };
+    let listener = tokio::net::TcpListener::bind((lifeboat_tests::host(), 0)).await?;
+    set_mcp_servers(&sandbox, json!({"web": {"url": format!("http://{}/", listener.local_addr()?)}})).await?;
+    tokio::spawn(axum::serve(listener, axum::Router::new().route("/", axum::routing::post(answer))).into_future());
+    for (status, outcome) in [(200, "interrupted"), (502, "interrupted"), (400, "failed"), (429, "failed")] {
+        assert_has!(sandbox.act(tool("web", &status.to_string())).await?, {"status": outcome});
+        assert_eq!((calls.try_recv()?, calls.is_empty()), (status, true));
+    }
     Ok(())
 }
 

@@ -77,8 +77,10 @@ async fn a_command_lacks_a_conversations_secrets_and_shows_its_files_unchanged()
     let shared = json!({"secrets": {"SHARED": "shared-value"}});
     server.post(&format!("{}/secrets", conversation.runtime_path()), shared).await?.ok()?;
     conversation.sh("echo $OWN > note").await?;
-    let command = json!({"command": "echo $SHARED ${OWN:-unset}; cat note"});
+    let command = json!({"command": "echo $SHARED ${OWN:-unset}; cat note # shared-value"});
     let output = server.post(&format!("{}/bash/execute_bash_command", conversation.path), command).await?.ok()?;
     assert_has!(output, {"stdout": "<secret-hidden> unset\nown-value\n"});
+    let history = server.items(&format!("{}/bash/bash_events/search", conversation.path)).await?;
+    assert!(text(&history[0], "command").ends_with("# <secret-hidden>"), "{history:?}");
     Ok(())
 }

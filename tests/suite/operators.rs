@@ -65,3 +65,32 @@ async fn a_request_is_exported_as_part_of_its_callers_trace() -> Result<()> {
     })
     .await
 }
+
+#[tokio::test]
+async fn opentelemetrys_own_variables_choose_whether_and_how_traces_are_sent() -> Result<()> {
+    let received = Arc::new(Mutex::new(String::new()));
+    let sink = received.clone();
+    let collect = async move |body: String| sink.lock().unwrap().push_str(&body);
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let settings = TestServer::builder()
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", listener.local_addr()?))
+        .env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json")
+        .env("OTEL_BSP_SCHEDULE_DELAY", 50);
+    tokio::spawn(axum::serve(listener, Router::new().route("/v1/traces", post(collect))).into_future());
+    for (name, value) in [("OTEL_SDK_DISABLED", "TRUE"), ("OTEL_TRACES_EXPORTER", "none")] {
+        let mut server = settings.clone().env(name, value).start().await?;
+        server.items("/api/runtimes").await?;
+        // A stop sends the spans that are held.
+        server.terminate().await?;
+        assert_eq!(*received.lock().unwrap(), "");
+    }
+    for (name, value) in [("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"), ("OTEL_TRACES_EXPORTER", "zipkin")] {
+        assert_contains!(settings.clone().env(name, value).refusal().await?, name);
+    }
+    let server = settings.env("OTEL_RESOURCE_ATTRIBUTES", "service.name=harbour,team=deck").start().await?;
+    assert_contains!(server.get("/metrics").await?.text(), r#"recoveries_total{cause="oom",method="restart"} 0"#);
+    eventually("the span arrives", async || {
+        Ok(["\"resourceSpans\"", "\"harbour\"", "\"deck\""].iter().all(|part| received.lock().unwrap().contains(part)))
+    })
+    .await
+}

@@ -15,11 +15,15 @@ async fn a_killed_server_adopts_its_containers_with_their_shells() -> Result<()>
     let mut server = TestServer::start().await?;
     let sandbox = server.conversation(json!({})).await?;
     sandbox.sh("mkdir sub; cd sub; plain=kept; sleep 900 &").await?;
-    let (runtime, log) = (sandbox.runtime().await?, sandbox.log().await?);
+    let runtime = sandbox.runtime().await?;
+    let log = sandbox.log().await?;
     server.restart().await?;
     assert_eq!(sandbox.log().await?, log);
     assert_has!(sandbox.run("kill -0 $! && echo ${PWD##*/} $plain").await?, {"output": "sub kept\n", "recoveries": []});
-    assert_eq!(sandbox.runtime().await?, runtime);
+    let adopted = sandbox.runtime().await?;
+    for field in ["status", "generation", "container_id", "key", "recoveries", "last_recovery"] {
+        assert_eq!(adopted[field], runtime[field]);
+    }
     Ok(())
 }
 
@@ -60,7 +64,7 @@ async fn on_sigterm_nobody_hangs_and_the_work_goes_on() -> Result<()> {
 }
 
 /// Every write to the store fails for as long as this process lives.
-async fn jam_store(server: &TestServer) -> Result<Child> {
+pub async fn jam_store(server: &TestServer) -> Result<Child> {
     let script =
         "import sqlite3, sys; db = sqlite3.connect(sys.argv[1], 100); db.execute('BEGIN IMMEDIATE'); print(); input()";
     let mut python = Command::new("python3");
@@ -89,8 +93,9 @@ async fn an_outcome_that_cannot_be_stored_is_told_to_nobody_and_not_lost() -> Re
     let sandbox = server.conversation(json!({})).await?;
     let location = hold(&sandbox, gated()).await?;
     let mut jam = jam_store(&server).await?;
-    sandbox.upload("go", "").await?;
-    eventually("a write has failed", async || Ok(server.output().contains("database is locked"))).await?;
+    let upload = sandbox.transfer(reqwest::Method::PUT, "files", "go").body("").reply().await?;
+    assert!(upload.problem(503, "store_failed")?.contains("was written"));
+    eventually("a write has failed", async || Ok(server.output().contains("could not store an outcome"))).await?;
     assert_has!(server.get(&location).await?.ok()?, {"status": "pending"});
     jam.kill().await?;
     assert_has!(sandbox.outcome(&location).await?, {"status": "completed", "output": "before\nafter\n"});

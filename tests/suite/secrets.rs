@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use axum::http::{HeaderMap, StatusCode};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use lifeboat_tests::{Replied, Result, TestServer, assert_contains, assert_has, host, json, text};
+use lifeboat_tests::{Replied, Result, TestServer, assert_contains, assert_has, host, json, model::Model, text};
 use parking_lot::Mutex;
+use reqwest::Method;
 
-use crate::fixtures::{provide, set_secrets};
+use crate::fixtures::{provide, set_secrets, tool, with_unruly_server};
 
 #[tokio::test]
 async fn secrets_are_set_replaced_and_removed_for_their_scope_alone() -> Result<()> {
     let server = TestServer::start().await?;
     let runtime = server.runtime(json!({})).await?;
     let join = async || server.conversation_from(json!({"runtime_id": runtime.id})).await;
-    let (ours, theirs) = (join().await?, join().await?);
+    let ours = join().await?;
+    let theirs = join().await?;
     set_secrets(&runtime, json!({"SHARED": "shared-value"})).await?;
     set_secrets(&ours, json!({"OWN": {"kind": "StaticSecret", "value": "it's \"own\" $x"}})).await?;
     let look = r#"echo "$SHARED ${#SHARED} ${#OWN}""#;
@@ -43,6 +45,22 @@ async fn a_bad_secret_is_refused_by_name_and_nothing_changes() -> Result<()> {
     let lookup = json!({"secrets": {"TOKEN": {"url": format!("{}/health", server.url)}}});
     confined.post(&path, lookup).await?.problem(403, "forbidden")?;
     assert_eq!(server.get(&path).await?.ok()?, json!({"names": []}));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_refusal_does_not_repeat_a_credential_that_has_the_wrong_form() -> Result<()> {
+    let server = TestServer::start().await?;
+    let llm = json!({"model": "claude-sonnet-4-5", "extra_headers": "Authorization: hunter2"});
+    for (path, body, field) in [
+        ("/api/runtimes", json!({"env": "TOKEN=hunter2"}), "env"),
+        ("/api/actions", json!({"kind": "exec", "argv": ["true"], "env": "TOKEN=hunter2"}), "env"),
+        ("/api/conversations", json!({"agent": {"llm": llm}}), "extra_headers"),
+        ("/api/profiles/main", json!({"llm": llm}), "extra_headers"),
+    ] {
+        let refusal = server.post(path, body).await?.expect(422)?.to_string();
+        assert!(refusal.contains(field) && !refusal.contains("hunter2"), "{refusal}");
+    }
     Ok(())
 }
 
@@ -128,5 +146,69 @@ async fn only_the_latest_replaced_values_stay_masked() -> Result<()> {
     }
     let shown = sandbox.sh("echo $STEADY round-0-0. round-1-0. round-2-0. round-3-0.").await?;
     assert_eq!(shown.replace("<secret-hidden>", "*"), "* round-0-0. * * *");
+    Ok(())
+}
+
+#[tokio::test]
+async fn setting_a_value_that_is_too_short_to_mask_says_so() -> Result<()> {
+    let server = TestServer::start().await?;
+    let secrets = json!({"secrets": {"DEBUG": "1", "TOKEN": "long-enough"}});
+    let created = server.post("/api/conversations", secrets.clone()).await?.expect(201)?;
+    let stored = json!({"name": "DEBUG", "value": "1"});
+    let answers = [
+        server.post(&format!("/api/conversations/{}/secrets", text(&created, "id")), secrets.clone()).await?.ok()?,
+        server.post(&format!("/api/runtimes/{}/secrets", text(&created, "runtime_id")), secrets).await?.ok()?,
+        server.request(Method::PUT, "/api/settings/secrets").json(&stored).reply().await?.ok()?,
+        created,
+    ];
+    let note = "DEBUG is too short to be a credential (under 8 characters), so it is exported but not masked.";
+    for answer in answers {
+        assert_eq!(answer["notes"], json!([note]));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_secret_changes_no_other_conversations_words() -> Result<()> {
+    let server = TestServer::start().await?;
+    let model = Model::start([]).await?;
+    let deleted = server.conversation_from(json!({"secrets": {"DB_USER": "postgres"}})).await?;
+    server.delete(&deleted.path).await?.ok()?;
+    server.conversation_from(json!({"secrets": {"REGION": "us-east-1"}})).await?;
+    let ours = model.conversation(&server, json!({"secrets": {"TOKEN": "our-own-token"}})).await?;
+    ours.tell("Move postgres to us-east-1 with our-own-token.").await?;
+    ours.ends("finished").await?;
+    assert_contains!(model.heard("user").concat(), "Move postgres to us-east-1 with <secret-hidden>.");
+    ours.sh("true postgres us-east-1").await?;
+    assert_has!(json!(ours.logged("action").await?.pop()), {"action": {"command": "true postgres us-east-1"}});
+    Ok(())
+}
+
+#[tokio::test]
+async fn masking_leaves_the_fields_that_programs_parse() -> Result<()> {
+    let server = TestServer::start().await?;
+    let sandbox = with_unruly_server(&server).await?;
+    set_secrets(&sandbox, json!({"FOLDER": "scratchpad", "FIELD": "mimeType", "TOOL": "describe"})).await?;
+    sandbox.act(json!({"kind": "write", "path": "scratchpad/a", "content": "scratchpad"})).await?;
+    let logged = json!(sandbox.logged("action").await?.pop());
+    assert_has!(logged, {"action": {"path": "scratchpad/a", "content": "<secret-hidden>"}});
+
+    let described = sandbox.act(tool("unruly", "describe")).await?;
+    assert_eq!(described["result"]["structuredContent"], json!({"mimeType": "<secret-hidden>"}));
+    assert_has!(json!(sandbox.logged("action").await?.pop()), {"action": {"tool": "describe"}});
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_runtime_whose_env_another_key_sealed_runs_nothing_and_loses_nothing() -> Result<()> {
+    let mut server = TestServer::builder().env("LIFEBOAT_SECRET_KEY", "right").start().await?;
+    let sandbox = server.runtime(json!({"env": {"STAGE": "test"}})).await?;
+    server.restart_with(|settings| settings.env("LIFEBOAT_SECRET_KEY", "wrong")).await?;
+    let refusal = sandbox.action(&json!({"kind": "run", "command": "true"})).reply().await?;
+    assert_contains!(refusal.problem(409, "wrong_secret_key")?, "`env`");
+    sandbox.kill_container().await?;
+    assert_has!(sandbox.act(json!({"kind": "list"})).await?, {"status": "completed"});
+    server.restart_with(|settings| settings.env("LIFEBOAT_SECRET_KEY", "right")).await?;
+    assert_eq!(sandbox.sh("echo $STAGE").await?, "test");
     Ok(())
 }

@@ -60,7 +60,8 @@ async fn a_folder_travels_as_tar_with_its_modes_and_links() -> Result<()> {
     let archive = sandbox.transfer(Method::GET, "archive", "tree").reply().await?.bytes;
     let mut files = BTreeMap::new();
     for entry in tar::Archive::new(&archive[..]).entries()? {
-        let (mut entry, mut content) = (entry?, String::new());
+        let mut entry = entry?;
+        let mut content = String::new();
         entry.read_to_string(&mut content)?;
         files.insert(entry.path()?.to_string_lossy().trim_start_matches("./").to_owned(), content);
     }

@@ -1,6 +1,8 @@
 import json
 import os
+import signal
 import subprocess
+import time
 
 import pexpect
 import pytest
@@ -25,12 +27,24 @@ def objects(*arguments, **options):
 
 def on_terminal(*arguments, **variables):
     environment = os.environ | {"TERM": "xterm-256color"} | variables
-    return pexpect.spawn(BINARY, list(arguments), timeout=PATIENCE, encoding="utf-8", env=environment)
+    return pexpect.spawn(
+        BINARY, list(arguments), timeout=PATIENCE, encoding="utf-8", env=environment, preexec_fn=heed_signals
+    )
+
+
+def heed_signals():
+    """Under `nohup` or in a shell's background the suite ignores these, and a terminal's programs do not."""
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+        signal.signal(number, signal.SIG_DFL)
 
 
 def exit_code(terminal):
     terminal.expect(pexpect.EOF)
-    return terminal.wait()
+    deadline = time.monotonic() + PATIENCE
+    while terminal.isalive():
+        assert time.monotonic() < deadline, "the program closed its terminal, and did not end"
+        time.sleep(0.02)
+    return terminal.exitstatus
 
 
 def is_harmless(text):

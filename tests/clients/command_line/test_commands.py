@@ -58,7 +58,8 @@ def test_exec_keeps_streams_apart_and_takes_any_bytes(box):
     script = "od -An -tx1; echo $CREW >&2; exit 3"
     done = lifeboat("exec", "--in", box, "--stdin", "-e", "CREW=7", "sh", "-c", script, stdin=b"\xff\0", code=3)
     assert (done.stdout, done.stderr) == (" ff 00\n", "7\n")
-    assert "not UTF-8" in lifeboat("exec", "--in", box, "printf", r"\377").stderr
+    binary = subprocess.check_output([BINARY, "exec", "--in", box, "printf", r"\037\213\377\000\200"])
+    assert binary == b"\x1f\x8b\xff\x00\x80"
     assert "no-such-program" in lifeboat("exec", "--in", box, "no-such-program", code=125).stderr
 
 
@@ -134,7 +135,7 @@ def test_a_watched_command_outlives_its_terminal_and_the_server(box):
     first = on_terminal("run", "--in", box, "--watch", "read -p 'Name? ' name; echo hello $name")
     first.expect("Name\\? ")
     os.kill(first.pid, signal.SIGHUP)
-    first.wait()
+    assert (exit_code(first), first.signalstatus) == (None, signal.SIGHUP)
     second = on_terminal("attach", box)
     second.expect("Name\\?")
     restart_server()

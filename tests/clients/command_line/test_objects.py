@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 
+import trees
 from conftest import (
     BINARY,
     HOSTILE,
@@ -21,7 +22,7 @@ def test_a_runtime_is_created_listed_forked_and_removed():
     assert "already" in lifeboat("create", "--name", "first", code=1).stderr
     lifeboat("run", "--in", "first", "echo $CREW > note")
     table = lifeboat("ls", "--label", "team=blue").stdout
-    assert first in table and "ready" in table and "<b>" in table and is_harmless(table)
+    assert first[-8:] in table and "ready" in table and "<b>" in table and is_harmless(table)
     [listed] = objects("ls", "runtimes", "--label", "team=blue")
     assert (listed["id"], listed["labels"]["note"], "key" in listed) == (first, HOSTILE, False)
 
@@ -32,6 +33,20 @@ def test_a_runtime_is_created_listed_forked_and_removed():
     removed = lifeboat("rm", checkpoint, "--label", "team=blue").stdout.split()
     assert sorted(removed) == sorted([checkpoint, first, fork["id"]])
     assert objects("ls", "--label", "team=blue") == objects("ls", "checkpoints") == []
+
+
+def test_a_folder_keeps_its_modes_links_and_holes_there_and_back_and_again(box, tmp_path):
+    source = trees.make_tree(tmp_path / "source")
+    for _ in range(2):
+        lifeboat("cp", f"{source}/.", f"{box}:whole")
+        lifeboat("cp", f"{box}:whole/.", str(tmp_path / "back"))
+        assert trees.facts(tmp_path / "back") == trees.facts(source)
+    lifeboat("cp", f"{box}:whole/key", str(tmp_path))
+    assert (tmp_path / "key").stat().st_mode & 0o777 == 0o600
+
+
+def test_dockerignore_means_what_it_means_to_docker(tmp_path):
+    trees.check_dockerignore(lambda context: lifeboat("build", str(context)).stdout.strip(), tmp_path)
 
 
 def test_files_and_folders_are_copied_both_ways(box, tmp_path):
@@ -97,5 +112,5 @@ def test_a_projects_env_file_has_no_say(tmp_path, monkeypatch):
 def test_bash_completes_commands_and_flags():
     script = f"""source <('{BINARY}' completions bash)
         COMP_WORDS=(lifeboat agent --res) COMP_CWORD=2; _lifeboat lifeboat --res agent; echo "${{COMPREPLY[@]}}" """
-    assert subprocess.check_output(["bash", "-c", script], text=True) == "--resume\n"
+    assert subprocess.check_output(["bash", "-c", script], text=True, timeout=60) == "--resume\n"
     assert "checkpoint" in lifeboat("completions", "zsh").stdout

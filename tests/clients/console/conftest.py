@@ -49,11 +49,17 @@ def open_window(browser, complaints):
         if sandboxes.KEY in url or not url.replace("ws://", "http://").startswith((sandboxes.URL, "data:")):
             complaints.append(f"asked for {url}")
 
+    def check_message(message):
+        # Chromium logs every refusal, and this one is how the server says that an action has no step of its own.
+        is_merged = "/changes?" in message.location["url"] and "status of 409" in message.text
+        if message.type == "error" and not is_merged:
+            complaints.append(message.text)
+
     def open_window(locale="en-US"):
         page = browser.new_page(locale=locale, reduced_motion="reduce", viewport=DESKTOP)
         page.set_default_timeout(PATIENCE * 1000)
         page.add_init_script(REPORT_VIOLATIONS)
-        page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+        page.on("console", check_message)
         page.on("pageerror", lambda error: complaints.append(f"{error} {error.stack}"))
         page.on("request", lambda request: check_address(request.url))
         page.on("websocket", lambda socket: check_address(socket.url))

@@ -64,11 +64,19 @@ def gate(name):
 
 class Conversation:
     def __init__(self, title=None, **request):
-        made = native("POST", "/api/conversations", {"autotitle": False} | request)
-        self.id, self.runtime_id = made["id"], made["runtime_id"]
-        self.path, self.link = f"/api/conversations/{self.id}", f"{CONSOLE}#/conversations/{self.id}"
+        self.know(native("POST", "/api/conversations", {"autotitle": False} | request))
         if title:
             native("PATCH", self.path, {"title": title})
+
+    @classmethod
+    def existing(cls, conversation_id):
+        found = cls.__new__(cls)
+        found.know(native("GET", f"/api/conversations/{conversation_id}"))
+        return found
+
+    def know(self, info):
+        self.id, self.runtime_id = info["id"], info["runtime_id"]
+        self.path, self.link = f"/api/conversations/{self.id}", f"{CONSOLE}#/conversations/{self.id}"
 
     def act(self, kind, **fields):
         return native("POST", f"{self.path}/actions", {"kind": kind} | fields)

@@ -31,7 +31,7 @@ def test_the_keyboard_is_enough(page, converse, model):
     page.keyboard.press("Enter")
     tab_to(page, button(page, "New conversation"))
     page.keyboard.press("Enter")
-    expect(page.get_by_role("dialog").get_by_label("Image")).to_be_focused()
+    expect(page.get_by_role("dialog").get_by_label("Task")).to_be_focused()
     page.keyboard.press("Escape")
     expect(button(page, "New conversation")).to_be_focused()
 

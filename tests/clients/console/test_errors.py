@@ -12,7 +12,7 @@ from support import button, entries, signed_in, watch
 
 def titles(language):
     request = urllib.request.Request(f"{URL}/api/errors", headers={"X-API-Key": KEY, "Accept-Language": language})
-    with urllib.request.urlopen(request) as reply:
+    with urllib.request.urlopen(request, timeout=60) as reply:
         return {code: meaning["title"] for code, meaning in json.load(reply)["codes"].items()}
 
 

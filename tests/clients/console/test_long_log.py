@@ -18,9 +18,11 @@ class LongLog:
         conversation.sh("echo sample")
         self.samples = [*conversation.events("observation"), *conversation.events("action")]
         self.length, self.served, self.socket = EVENTS, 0, None
+        self.asked_about = []
         self.snapshot = conversation.state()
         page.route("**/api/conversations?*", lambda route: route.fulfill(json=[self.snapshot | {"last_seq": EVENTS}]))
         page.route("**/log?*", self.serve)
+        page.route("**/changes?*", self.serve_changes)
         page.route_web_socket("**/log/socket?*", lambda socket: setattr(self, "socket", socket))
 
     def event(self, seq):
@@ -34,6 +36,10 @@ class LongLog:
         items = [self.event(seq) for seq in range(after + 1, min(after + limit, self.length) + 1)]
         self.served += len(items)
         route.fulfill(json={"items": items})
+
+    def serve_changes(self, route):
+        self.asked_about += parse_qs(urlsplit(route.request.url).query)["action_id"]
+        route.fulfill(json={"items": [{"path": "/note", "change": "modified"}]})
 
     def grow(self, count):
         for _ in range(count):
@@ -57,6 +63,8 @@ def test_ten_thousand_events_stay_a_window_that_follows_or_holds_still(own_windo
     expect(last).to_contain_text(f"step-{EVENTS // 2}")
     expect(last).to_be_in_viewport()
     assert log.served < EVENTS / 20
+    expect(last).to_contain_text("1 file changed")
+    assert len(set(log.asked_about)) == len(log.asked_about) < 10
 
     def scroll_to_the_top():
         first = steps(page)[0]

@@ -102,8 +102,10 @@ def test_a_previewed_page_gets_no_credential_and_no_socket(page, converse):
     preview = opened.value
 
     found = json.loads(preview.locator("output").inner_text())
-    assert found == {"origin": "null"} | dict.fromkeys(["session", "local", "cookie", "opener", "api"], "refused")
-    assert preview.url.startswith(URL) and KEY not in preview.url
+    origin = URL.replace("127.0.0.1", f"3111-{conversation.runtime_id.replace('-', '')}.localhost")
+    assert "File not found" in found.pop("api")
+    assert found == {"origin": origin, "session": None, "local": 0, "cookie": "", "opener": "refused"}
+    assert preview.url == f"{origin}/"
     socket = native("POST", "/api/tickets", {"scope": "log", "conversation_id": conversation.id})["url"]
     assert [tab.evaluate(OPENS, socket) for tab in (preview, page)] == [False, True]
     preview.close()

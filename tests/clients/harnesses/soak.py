@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx
+from lifeboat import Client
 from lifeboat.minisweagent import LifeboatEnvironment
 from minisweagent.agents.default import DefaultAgent
 from minisweagent.models.test_models import DeterministicModel, make_output
@@ -22,32 +23,38 @@ STEPS = 5
 
 
 class CarefulModel(DeterministicModel):
-    """Repeats a step only if it was told that the step was cut off, and looks first."""
+    """Repeats its steps only if it was told that one was cut off or that files were lost, and looks first."""
 
-    def __init__(self, task):
+    def __init__(self, task, environment):
         super().__init__(outputs=[])
-        self.task, self.step, self.cut_off = task, -1, 0
+        self.lines, self.environment = [f"{task}.{step}" for step in range(STEPS)], environment
+        self.done = self.cut_off = self.recoveries_seen = 0
 
     def query(self, messages, **_):
-        again = "The sandbox failed, not the command" in messages[-1]["content"]
-        self.step += not again
-        self.cut_off += again
-        line = f"{self.task}.{self.step}"
-        look = f"grep -qsxF {line} steps || " if again else ""
-        submit = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT; cat steps"
-        command = submit if self.step >= STEPS else f"{look}echo {line} >> steps; sleep 0.2"
+        recoveries = self.environment.serialize()["info"]["lifeboat_recoveries"]
+        news, self.recoveries_seen = recoveries[self.recoveries_seen :], len(recoveries)
+        was_cut_off = "The sandbox failed, not the command" in messages[-1]["content"]
+        self.cut_off += was_cut_off
+        if was_cut_off or any("files_outside_workspace" in recovery["lost"] for recovery in news):
+            command = "".join(f"grep -qsxF {line} steps || echo {line} >> steps; " for line in self.lines[: self.done])
+        elif self.done < STEPS:
+            command = f"echo {self.lines[self.done]} >> steps; sleep 0.2"
+            self.done += 1
+        else:
+            command = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT; cat steps"
         return make_output("", [{"command": command}], cost=0)
 
 
 def attempt(task):
     """How many of its commands were cut off."""
-    environment, model = LifeboatEnvironment(timeout=600), CarefulModel(task)
+    environment = LifeboatEnvironment(timeout=600)
+    model = CarefulModel(task, environment)
     try:
         agent = DefaultAgent(model, environment, system_template="", instance_template="", cost_limit=0, step_limit=50)
         result = agent.run()
     finally:
         environment.cleanup()
-    assert result["submission"].split() == [f"{task}.{step}" for step in range(STEPS)], result
+    assert sorted(result["submission"].split()) == model.lines, result
     return model.cut_off
 
 
@@ -65,11 +72,15 @@ def remove_labelled(label):
     return removed
 
 
-def harm(instance, tasks, chance):
-    """Until the tasks end. A runtime is hit twice at most: a third blow in a row may rightly exhaust its recovery."""
+def harm(client, instance, tasks, chance):
+    """Until the tasks end. A runtime is hit twice at most: a third blow in a row may rightly exhaust its recovery.
+
+    Each try at a creation has an id of its own, so all that are still being made count as one runtime.
+    """
     blows, hit = 0, []
     while wait(tasks, timeout=chance.uniform(0.1, 0.6)).not_done:
-        listed = labelled_containers(instance)
+        made = {runtime.id for runtime in client.runtimes() if runtime.status != "creating"}
+        listed = [(container, id if id in made else None) for container, id in labelled_containers(instance)]
         if targets := [(container, runtime) for container, runtime in listed if hit.count(runtime) < 2]:
             container, runtime = chance.choice(targets)
             blow = chance.choice([["kill"], ["kill"], ["rm", "--force"]])
@@ -96,7 +107,7 @@ def main():
         try:
             with ThreadPoolExecutor(options.at_once) as threads:
                 tasks = [threads.submit(attempt, task) for task in range(options.tasks)]
-                blows = harm(instance, tasks, random.Random(options.seed))
+                blows = harm(Client(), instance, tasks, random.Random(options.seed))
         finally:
             server.kill()
             leaked = remove_labelled(f"lifeboat.instance={instance}")

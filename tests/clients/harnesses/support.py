@@ -75,7 +75,7 @@ class Server:
 
     def kill(self):
         self.process.kill()
-        self.process.wait()
+        self.process.wait(PATIENCE)
         self.process.stdout.close()
 
 

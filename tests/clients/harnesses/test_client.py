@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import lifeboat
 import pytest
-from support import REPOSITORY, dockerfile, eventually, examples, own_server, run, write
+import trees
+from support import REPOSITORY, eventually, examples, own_server, run, write
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +53,9 @@ async def test_a_cancelled_call_takes_its_command_or_its_runtime_with_it(runtime
         assert (await same.run("kill -0 $(cat pid)")).exit_code == 1
 
         creation = asyncio.create_task(client.create(labels=dict([label.split("=")])))
-        while not await client.runtimes(label):
-            pass
+        async with asyncio.timeout(120):
+            while not await client.runtimes(label):
+                pass
         creation.cancel()
         await asyncio.wait([creation])
         if not creation.cancelled():
@@ -72,20 +74,28 @@ def test_folders_go_both_ways_with_their_modes_and_no_link_leads_out(runtime, tm
     with pytest.raises(FileNotFoundError):
         runtime.download_file("missing", tmp_path / "new/one")
     assert (tmp_path / "new/one").read_text() == "é"
-    runtime.run("ln -s ../outside tree/link").check()
-    with pytest.raises(Exception, match="outside the destination"):
-        runtime.download_dir("tree", tmp_path / "down")
 
 
-def test_a_build_leaves_out_what_dockerignore_names(client, tmp_path):
-    rules = "\ufeff# notes\r\n*.log\r\n\r\n./secrets/\r\n!secrets/public\r\n**/*.pyc\r\nDockerfile\r\n.dockerignore\r\n"
-    names = ["a.log", "sub/b.log", "sub/c.pyc", "secrets/key", "secrets/public"]
-    write(tmp_path, dict.fromkeys(names, "") | {".dockerignore": rules, "Dockerfile": dockerfile("COPY . /copied")})
-    log = []
-    with client.create(image=client.build(tmp_path, on_log=log.append)) as runtime:
-        found = runtime.run("cd /copied; find . -type f ! -name Dockerfile | sort").output
-    assert found.split() == ["./secrets/public", "./sub/b.log"]
-    assert any("COPY" in line for line in log)
+def test_a_folder_keeps_its_modes_links_and_holes_there_and_back_and_again(runtime, tmp_path):
+    source = trees.make_tree(tmp_path / "source")
+    for _ in range(2):
+        runtime.upload(source, "whole")
+        runtime.download_dir("whole", tmp_path / "back")
+        assert trees.facts(tmp_path / "back") == trees.facts(source)
+    runtime.download_file("whole/key", tmp_path / "key")
+    assert (tmp_path / "key").stat().st_mode & 0o777 == 0o600
+
+
+def test_nothing_is_written_through_a_link_that_an_earlier_download_left(runtime, tmp_path):
+    runtime.run("mkdir first second second/way; ln -s .. first/way; touch second/way/escaped").check()
+    for folder in "first", "second":
+        runtime.download_dir(folder, tmp_path / "down")
+    assert [path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("escaped")] == ["down/way/escaped"]
+
+
+def test_dockerignore_means_what_it_means_to_docker(client, tmp_path):
+    trees.check_dockerignore(client.build, tmp_path / "ours")
+    trees.check_dockerignore(lambda context: trees.docker("build", "--quiet", context), tmp_path / "dockers")
 
 
 def test_mistakes_name_their_cause(client, runtime, monkeypatch):
@@ -108,7 +118,7 @@ def test_the_blocking_client_has_every_method_of_the_other():
         assert {name for name in vars(awaited) if not name.startswith("_")} <= set(vars(blocking))
 
 
-@pytest.mark.parametrize("page", ["python-client.md", "images-and-forks.md"])
+@pytest.mark.parametrize("page", ["python-client.md", "images-and-forks.md", "compose.md", "processes.md"])
 def test_the_manuals_examples_work(page, as_user, tmp_path):
     write(tmp_path, {"task/Dockerfile": examples("images-and-forks.md", "dockerfile")[0]})
     as_user("python", "-c", "\n".join(examples(page, "python")))

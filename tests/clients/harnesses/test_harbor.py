@@ -1,14 +1,22 @@
 import asyncio
 import json
+import os
 import shlex
+import subprocess
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
+import harbor_tasks
 import pytest
 from harbor.models.task.config import EnvironmentConfig
 from harbor.models.trial.paths import TrialPaths
 from lifeboat import Interrupted
 from lifeboat.harbor import LifeboatEnvironment
 from support import DEBIAN, NOTICE, dockerfile, examples, write
+
+HELPERS = f"{Path(__file__).parent}:{Path(__file__).parents[1]}"
 
 
 @pytest.fixture
@@ -24,44 +32,90 @@ def harbor_run(as_user, tmp_path):
         "tests/test.sh": "#!/bin/bash\ngrep -cx ahoy /tmp/app/greeting > /logs/verifier/reward.txt\n",
     }
     write(tmp_path / "my-task", files)
-    helpers = f"{Path(__file__).parent}:{Path(__file__).parents[1]}"
 
     def harbor_run(agent):
         command = examples("harbor.md", "sh")[1].replace("oracle", agent)
-        as_user("sh", "-c", f"PYTHONPATH=$PYTHONPATH:{shlex.quote(helpers)} {command}")
+        as_user("sh", "-c", f"PYTHONPATH=$PYTHONPATH:{shlex.quote(HELPERS)} {command}")
         [result] = tmp_path.glob("jobs/*/*/result.json")
         return json.loads(result.read_text())
 
     return harbor_run
 
 
-@pytest.mark.parametrize("agent", ["oracle", "killing_agent:KillingAgent"])
-def test_harbor_run_gets_its_reward(harbor_run, agent):
-    result = harbor_run(agent)
+def test_a_trial_goes_on_through_faults_that_lose_nothing(harbor_run):
+    result = harbor_run("unlucky:QuietFaults")
+    recoveries = result["agent_result"]["metadata"]["lifeboat_recoveries"]
+    assert [(each["cause"], each["lost"]) for each in recoveries] == [("killed", []), ("removed", [])]
     assert result["exception_info"] is None
     assert result["verifier_result"]["rewards"] == {"reward": 1}
 
 
-def environment(folder, **settings):
-    return LifeboatEnvironment(
-        folder, "task", "trial", TrialPaths(folder), EnvironmentConfig(docker_image=DEBIAN, **settings)
-    )
+def test_an_allowlist_holds_and_changes_between_phases(harbor_run, tmp_path):
+    site = ThreadingHTTPServer(("127.0.0.2", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
+    Thread(target=site.serve_forever, daemon=True).start()
+    ask = f"curl -s -o /dev/null -w '%{{http_code}}' http://127.0.0.2:{site.server_port}/"
+    files = {
+        "task.toml": '[environment]\nnetwork_mode = "allowlist"\nallowed_hosts = ["127.0.0.2"]\n'
+        '[verifier]\nnetwork_mode = "no-network"\n',
+        "solution/solve.sh": f"#!/bin/bash\n{ask} > answers\n",
+        "tests/test.sh": f"#!/bin/bash\n{ask} >> answers\ngrep -cx 200403 answers > /logs/verifier/reward.txt\n",
+    }
+    write(tmp_path / "my-task", files)
+    assert harbor_run("oracle")["verifier_result"]["rewards"] == {"reward": 1}
+    site.shutdown()
 
 
-def test_what_lifeboat_lacks_is_refused_by_name(tmp_path):
-    with pytest.raises(RuntimeError, match="GPU"):
-        environment(tmp_path, gpus=1)
-    write(tmp_path, {"docker-compose.yaml": "services: {}"})
-    with pytest.raises(ValueError, match="side services.*docker-compose.yaml"):
-        environment(tmp_path)
+def run_all(as_user, tasks, agent, *flags):
+    command = f"harbor run -p {tasks} -a {agent} -e lifeboat.harbor:LifeboatEnvironment -o jobs -y -q -n 2"
+    as_user("sh", "-c", f"PYTHONPATH=$PYTHONPATH:{shlex.quote(HELPERS)} {command} {shlex.join(flags)}")
+    return {name: rest for name, *rest in harbor_tasks.outcomes(tasks.parent / "jobs")}
+
+
+def test_every_kind_of_task_scores_as_it_does_on_docker(as_user, tmp_path):
+    tasks = harbor_tasks.lay_out(tmp_path / "tasks")
+    assert as_user(os.environ["LIFEBOAT_BINARY"], "check", tasks).endswith("10 of 10 tasks can run.\n")
+    scores = {name: reward or result["exception_info"] for name, (reward, result) in run_all(as_user, tasks, "oracle").items()}
+    assert scores == dict.fromkeys(harbor_tasks.tasks(), 1)
+
+
+def test_a_cut_off_command_is_an_ungraded_error_unless_the_agent_handles_it(as_user, tmp_path):
+    for way in "try again", "say nothing", "wrap it":
+        files = harbor_tasks.task("touch /done", "test -e /done") | {"instruction.md": way}
+        (write(tmp_path / "tasks" / way.split()[0], files) / "environment").mkdir()
+    trials = run_all(as_user, tmp_path / "tasks", "unlucky:CutOff")
+    assert {name: reward for name, (reward, _) in trials.items()} == {"try": 1, "say": None, "wrap": None}
+    for name, (_, result) in trials.items():
+        assert NOTICE in result["agent_result"]["metadata"]["lifeboat_recoveries"][0]["message"]
+        if name != "try":
+            policy = {"should_retry": True, "should_grade": False, "has_valid_reward": False}
+            assert result["exception_info"]["policy"] == policy
+
+
+def test_check_names_each_task_that_would_be_refused_and_why(tmp_path):
+    refusals = {
+        "gpu": ({"task.toml": f'[environment]\ndocker_image = "{DEBIAN}"\ngpus = 1'}, "a GPU"),
+        "pid": ({"environment/docker-compose.yaml": "services: {main: {pid: host}}"}, "service `main`: `pid`"),
+        "link": ({"environment/docker-compose.yaml": "services: {main: {env_file: keys}}"}, "a link leads"),
+        "lost": ({"task.toml": ""}, "no `environment/Dockerfile`"),
+    }
+    for name, (files, _) in refusals.items():
+        write(tmp_path / name, harbor_tasks.task("", "") | {"environment/other": ""} | files)
+    (tmp_path / "link/environment/keys").symlink_to(__file__)
+    done = subprocess.run([os.environ["LIFEBOAT_BINARY"], "check", tmp_path], capture_output=True, text=True, check=False)
+    *lines, total = done.stdout.splitlines()
+    assert (done.returncode, total) == (1, "0 of 4 tasks can run."), done
+    for line, (name, (_, words)) in zip(lines, sorted(refusals.items()), strict=True):
+        assert line.startswith(f"refused {name}: ") and words in line, line
 
 
 @pytest.mark.anyio
 async def test_a_timeout_and_a_cut_off_command_are_errors_and_not_exit_codes(tmp_path, kill):
-    sandbox = environment(write(tmp_path, {"given": "from the task"}), workdir="/srv/task", env={"A": "1"})
+    settings = EnvironmentConfig(docker_image=DEBIAN, workdir="/srv", env={"A": "1"})
+    folder = write(tmp_path, {"given": "from the task, "})
+    sandbox = LifeboatEnvironment(folder, "task", "trial", TrialPaths(folder), settings)
     await sandbox.start(force_build=False)
     seen = await sandbox.exec("cat given; echo $A$B $PWD $(id -u) >&2; exit 3", env={"B": "2"}, user=65534)
-    assert (seen.stdout, seen.stderr, seen.return_code) == ("from the task", "12 /srv/task 65534\n", 3)
+    assert (seen.stdout, seen.return_code) == ("from the task, 12 /srv 65534\n", 3)
     with pytest.raises(RuntimeError, match="timed out after 1 seconds"):
         await sandbox.exec("sleep 600", timeout_sec=1)
     command = asyncio.create_task(sandbox.exec("touch begun; sleep 600"))

@@ -8,8 +8,9 @@ import yaml
 from lifeboat.minisweagent import LifeboatEnvironment
 from minisweagent.agents.default import DefaultAgent
 from minisweagent.environments import get_environment
+from minisweagent.exceptions import Submitted
 from minisweagent.models.test_models import DeterministicModel, make_output
-from support import DEBIAN, NOTICE, examples, run, write
+from support import DEBIAN, NOTICE, eventually, examples, run, write
 
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 
@@ -22,6 +23,7 @@ def test_an_agent_reads_the_notice_and_submits_its_whole_patch_through_kills(kil
     class Killer(DeterministicModel):
         def query(self, messages, **options):
             if self.current_index >= 0:
+                eventually(lambda: not environment.runtime.info().unsaved_actions)
                 kill()
             return super().query(messages, **options)
 
@@ -64,3 +66,15 @@ def test_the_swe_bench_runner_gets_each_instances_image_and_leaves_nothing(as_us
 
 def test_a_small_soak_run_loses_no_task_and_leaks_nothing():
     assert "0 lost, 0 leaked" in run(sys.executable, Path(__file__).with_name("soak.py"), "--tasks=8", "--at-once=4")
+
+
+def test_work_is_not_submitted_over_a_loss_that_the_model_has_not_seen(kill):
+    environment = LifeboatEnvironment()
+    environment.execute({"command": "sleep 600 >/dev/null 2>&1 &"})
+    kill()
+    output = environment.execute({"command": SUBMIT})["output"]
+    assert NOTICE in output and "Nothing was submitted" in output
+    assert environment.serialize()["info"]["lifeboat_recoveries"][0]["lost"] == ["processes"]
+    with pytest.raises(Submitted):
+        environment.execute({"command": SUBMIT})
+    environment.cleanup()

@@ -31,6 +31,7 @@ from openhands.tools.glob import GlobTool
 from openhands.tools.grep import GrepTool
 from openhands.tools.task_tracker import TaskTrackerTool
 from openhands.tools.terminal import TerminalTool
+from sandboxes import native
 from scripted import ASIDE, KEY, PATIENCE, Model, call, terminal, turn, until
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
@@ -328,6 +329,59 @@ def test_a_fork_has_the_history_and_goes_its_own_way(start, workspace, model):
     for one in (fork, attached):
         workspace.client.delete(f"/api/conversations/{one.id}")
         one.close()
+
+
+def two_turns(conversation, model):
+    """Each changes `note`. Returns the id of the event that ends the first."""
+    model.script += [terminal("echo one > note"), turn(text="One."), terminal("echo two > note"), turn(text="Two.")]
+    ask(conversation, "First.")
+    ask(conversation, "Second.")
+    return events(conversation, "MessageEvent")[1].id
+
+
+def note_as_the_agent_finds_it(conversation, model):
+    model.script.append(terminal("cat note"))
+    ask(conversation, "Instead.")
+    request = json.dumps(model.steps[-1]["messages"])
+    said = ["First.", "echo one", "One.", "Second.", "echo two", "Two.", "Instead."]
+    assert [words for words in said if words in request] == ["First.", "echo one", "One.", "Instead."]
+    return [seen for seen in observations(conversation) if seen.kind == "TerminalObservation"][-1].text.splitlines()[-1]
+
+
+@pytest.fixture
+def alone(model):
+    """A list of one conversation, on a runtime that nobody else uses. What a test adds to it is closed too."""
+    agent = Agent(llm=llm_of(model), tools=TOOLS).model_dump(mode="json", context={"expose_secrets": True})
+    made = native("POST", "/api/conversations", {"agent": agent, "runtime": {}})
+    workspace = RemoteWorkspace(host=URL, api_key=API_KEY, working_dir=made["workspace"]["working_dir"])
+    opened = [RemoteConversation.attach(workspace, uuid.UUID(made["id"]), visualizer=None)]
+    yield opened
+    for conversation in opened:
+        workspace.client.delete(f"/api/conversations/{conversation.id}")
+        conversation.close()
+
+
+def test_navigating_takes_a_turn_back_with_its_files(alone, model):
+    [conversation] = alone
+    conversation.navigate_to(two_turns(conversation, model))
+    assert note_as_the_agent_finds_it(conversation, model) == "one"
+
+
+def test_navigating_leaves_the_files_that_others_use_and_says_so(start, model):
+    start()
+    conversation = start()
+    conversation.navigate_to(two_turns(conversation, model))
+    assert note_as_the_agent_finds_it(conversation, model) == "two"
+    assert "the files were not" in json.dumps(model.steps[-1]["messages"])
+
+
+def test_a_fork_from_an_event_has_the_files_of_that_moment(alone, model):
+    [source] = alone
+    fork = source.fork(from_event_id=two_turns(source, model))
+    alone.append(fork)
+    assert note_as_the_agent_finds_it(fork, model) == "one"
+    read = {"kind": "exec", "argv": ["cat", "note"]}
+    assert native("POST", f"/api/conversations/{source.id}/actions", read)["stdout"] == "two\n"
 
 
 def test_events_can_be_paged_filtered_counted_and_fetched(start):

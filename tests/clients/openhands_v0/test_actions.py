@@ -3,6 +3,10 @@
 import asyncio
 import http.client
 import json
+import select
+import socket
+import threading
+import time
 import zipfile
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -91,6 +95,24 @@ def test_cells_keep_state_follow_the_shell_and_have_the_skills(rt):
     assert cell(rt, "print(file_editor('view', 'numbers', view_range=[2, 3]))") == "     2\ty\n     3\t2"
 
 
+def test_every_way_to_change_a_file_keeps_its_line_ends_and_shares_one_history(connect):
+    rt = connect(as_openhands=True)
+    rt.sh(r"printf 'a\r\nb\r\n' >dos")
+    assert "Edited" in cell(rt, "file_editor('insert', 'dos', insert_line=1, new_str='x\\ny')")
+    rt.write(act.FileWriteAction(path="dos", content="A", start=0, end=1))
+    assert rt.read(act.FileReadAction(path="dos")).content == "A\r\nx\r\ny\r\nb\r\n"
+    assert cell(rt, "print(file_editor('str_replace', 'dos', old_str='absent'))").startswith("ERROR:\n")
+    cell(rt, "file_editor('undo_edit', 'dos')")
+    rt.edit(act.FileEditAction(path="/workspace/dos", command="undo_edit"))
+    assert rt.read(act.FileReadAction(path="dos")).content == "a\r\nb\r\n"
+    rt.close()
+
+
+def test_a_long_listing_is_whole(rt):
+    rt.sh("touch $(seq 2500)")
+    assert len(rt.list_files()) == 2500
+
+
 def test_reads_and_writes_take_line_ranges_from_the_shells_directory(rt):
     rt.sh("mkdir sub; cd sub; printf '\\0' >binary; printf '\\351' >latin; printf '\\211PNG' >a.png")
     assert rt.write(act.FileWriteAction(path="notes", content="a\nb\nc")).path == "/workspace/sub/notes"
@@ -109,14 +131,26 @@ def test_the_editor_takes_arguments_as_models_send_them(rt):
 
     edit("create", file_text="red\nblue\n")
     assert edit("insert", insert_line="1", new_str="green").diff.splitlines()[2:] == ["@@ -1,0 +2 @@", "+green"]
+    assert "`old_str` is not unique in /workspace/poem (lines 1, 2" in edit("str_replace", old_str="re").content
     edit("str_replace", old_str="red\n")
     assert edit("rewrite").content.startswith("ERROR:\n")
     assert rt.sh("cat poem").content == "green\nblue"
 
 
-def test_browsing_is_refused_in_plain_words(rt):
+def test_browsing_with_no_chromium_is_refused_in_plain_words(rt):
     refusal = rt.browse(act.BrowseURLAction(url="http://localhost/"))
-    assert (isinstance(refusal, ErrorObservation), "no browser" in refusal.content) == (True, True)
+    assert (isinstance(refusal, ErrorObservation), "no Chromium" in refusal.content) == (True, True)
+
+
+def test_a_page_is_read_and_used(connect):
+    rt = connect(runtime_container_image="lifeboat-test/chromium")
+    rt.sh("""echo '<h1>Tides</h1><input><button onclick="this.innerText = previousSibling.value">Set</button>' >a.html""")
+    page = rt.browse(act.BrowseURLAction(url="file:///workspace/a.html"))
+    assert "# Tides" in page.content and page.screenshot.startswith("data:image/png;base64,iVBOR")
+    assert '[2] button "Set"' in rt.browse_interactive(act.BrowseInteractiveAction("noop(0)")).content
+    used = rt.browse_interactive(act.BrowseInteractiveAction("fill('1', 'High')\nclick('2')\nclick('9')"))
+    assert '[2] button "High"' in used.content and "no element 9" in used.last_browser_action_error
+    rt.close()
 
 
 def test_a_folder_goes_in_and_comes_out_the_same(rt, tmp_path):
@@ -154,6 +188,42 @@ def test_a_resend_runs_once_and_a_repeat_runs_again(rt):
     assert rt.sh("wc -l <log").content == "1"
     assert [content(post(rt, command)) for _ in range(3)] == ["1", "2", "3"]
     assert [content(post(rt, command, id=number)) for number in (7, 7, 8, 7)] == ["4", "4", "5", "4"]
+
+
+def losing_proxy(address):
+    """Passes everything on but the first answer, in whose place it hangs up. Returns its own address."""
+    listener = socket.create_server(("127.0.0.1", 0))
+
+    def serve():
+        for loses in (True, False):
+            with listener.accept()[0] as near, socket.create_connection((address.hostname, address.port)) as far:
+                while data := (ready := select.select([near, far], [], [])[0][0]).recv(1 << 20):
+                    if ready is far and loses:
+                        break
+                    (near if ready is far else far).sendall(data)
+
+    threading.Thread(target=serve, daemon=True).start()
+    return address._replace(netloc=f"127.0.0.1:{listener.getsockname()[1]}").geturl()
+
+
+def test_the_clients_resend_after_a_lost_answer_runs_nothing_twice(rt, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(rt, "runtime_url", losing_proxy(urlsplit(rt.runtime_url)))
+        assert [rt.sh("echo x >>log; wc -l <log").content for _ in range(2)] == ["1", "2"]
+
+
+def test_a_request_whose_answer_was_left_unread_is_resent_at_once(rt):
+    unread = post(rt, "echo x >>log; wc -l <log")
+    select.select([unread.sock], [], [], 60)
+    unread.close()
+    assert rt.list_files() == ["log"]
+    assert content(post(rt, "echo x >>log; wc -l <log")) == "1"
+
+
+def test_the_clients_repeat_runs_again_after_its_connection_has_expired(rt):
+    assert rt.sh("echo x >>log; wc -l <log").content == "1"
+    time.sleep(5.5)
+    assert rt.sh("echo x >>log; wc -l <log").content == "2"
 
 
 def test_a_killed_container_is_an_observation_and_the_run_goes_on(rt):

@@ -98,9 +98,10 @@ def test_errors_have_the_agent_servers_shape(connect, http):
     for body in ["{", "{}", '{"command": 1}']:
         answer = http.post("/api/bash/start_bash_command", content=body)
         assert (answer.status_code, answer.headers["content-type"]) == (422, "application/json")
-    for path, feature in [("/api/vscode/url", "VS Code"), ("/api/plugins/installed", "plugins")]:
+    for path, feature in [("/api/vscode/start", "VS Code"), ("/api/plugins/install", "plugins")]:
         answer = http.get(path)
         assert answer.status_code == 501 and feature in answer.json()["detail"]
+    assert http.get("/api/vscode/url").json() == {"url": None}
     assert http.get("/api/vscodex").status_code == 404
 
 

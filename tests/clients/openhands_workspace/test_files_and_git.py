@@ -120,6 +120,18 @@ def test_an_archive_is_a_patch_that_applies_or_a_tar_without_credentials(workspa
     assert {".git/HEAD", "node_modules/x"} <= everything and ".git/config" not in everything
 
 
+def test_a_patch_has_every_tracked_change_and_the_files_of_new_repositories(workspace, http, sh, repository):
+    sh(f"mkdir -p src/build dist && echo one > src/build/core.py && {COMMIT} more && echo two > src/build/core.py")
+    sh("touch dist/staged dist/made && git add dist/staged && git init -q tool/inner && git init -q tool")
+    sh("echo x > tool/main.rs && echo y > tool/inner/lib.rs")
+    patch = http.get("/api/file/archive", params={"path": workspace.working_dir}).raise_for_status().text
+    changed = [line.split(" b/")[-1] for line in patch.splitlines() if line.startswith("diff --git")]
+    assert changed == ["dist/staged", "src/build/core.py", "tool/inner/lib.rs", "tool/main.rs"]
+    if sh("id -u") == "0\n":
+        sh("chown -R 1234 tool")
+        assert "ownership" in http.get("/api/git/changes", params={"path": workspace.working_dir}).text
+
+
 def test_skills_are_read_from_the_project_as_editors_save_them(workspace, http):
     files = {
         "AGENTS.md": "Be brief.",

@@ -132,7 +132,11 @@ def test_the_list_of_workspaces_has_each_path_once(http):
         assert [http.delete(path, params={"path": folder["path"]}).status_code for _ in range(2)] == [200, 404]
 
 
-def test_a_runtimes_key_opens_no_settings(connect, runtime):
-    http = connect(api_key=runtime["key"]).client
-    for path in ("/api/settings", "/api/settings/secrets/TOKEN", "/api/profiles", "/api/workspaces"):
-        assert http.get(path).status_code == 403
+def test_a_runtimes_key_opens_none_of_the_servers_settings(connect, runtime, http):
+    own = connect(api_key=runtime["key"]).client
+    for path in ("/api/settings", "/api/settings/secrets/TOKEN", "/api/workspaces"):
+        assert own.get(path).status_code == 403
+    http.post("/api/profiles/servers", json={"llm": {"model": "openai/scripted"}}).raise_for_status()
+    assert own.get("/api/profiles").json()["profiles"] == []
+    assert own.get("/api/profiles/servers").status_code == 404
+    http.delete("/api/profiles/servers").raise_for_status()

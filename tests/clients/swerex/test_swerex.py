@@ -196,8 +196,26 @@ def test_a_command_that_a_kill_cuts_off_is_an_answer_and_does_not_run_again(box)
     assert (cut.output.startswith("[The sandbox was killed"), cut.output[-6:], cut.exit_code) == (True, "early\n", 137)
     box.sh("rm begun")
     cut = sandboxes.killed_during(box.id, "begun", lambda: box.execute(command, shell=True))
-    assert (cut.stdout.startswith("[The sandbox was killed"), cut.stdout[-6:], cut.exit_code) == (True, "early\n", 137)
+    assert (cut.stderr.startswith("[The sandbox was killed"), cut.stdout, cut.exit_code) == (True, "early\n", 137)
     assert box.read("log") == "x\nx\n"
+
+
+def test_a_notice_goes_where_a_programs_stderr_does(box):
+    sandboxes.kill(box.id)
+    apart = box.execute(["echo", "abc123"])
+    assert (apart.stdout, apart.stderr.startswith("[The sandbox was killed")) == ("abc123\n", True)
+    sandboxes.kill(box.id)
+    merged = box.execute(["echo", "abc123"], merge_output_streams=True)
+    assert (merged.stdout.startswith("[The sandbox was killed"), merged.stderr) == (True, "")
+
+
+def test_a_notice_outlasts_a_syntax_error_and_its_session(box):
+    sandboxes.kill(box.id)
+    with pytest.raises(errors.BashIncorrectSyntaxError):
+        box.sh("(a")
+    box.call("close")
+    box.open()
+    assert box.sh("true").output.count("[The sandbox was killed") == 1
 
 
 def test_a_notice_outlasts_a_timeout_and_an_interrupt(box):

@@ -189,7 +189,8 @@ async fn a_run_stops_at_its_budget() -> Result<()> {
     let server = TestServer::start().await?;
     let model = Model::start((0..9).map(|step| terminal(&format!("echo {step}")))).await?;
     let mut agent = json!({"llm": model.llm(KEY), "tools": [{"name": "terminal"}]});
-    (agent["llm"]["input_cost_per_token"], agent["llm"]["output_cost_per_token"]) = (json!(0.01), json!(0.0));
+    agent["llm"]["input_cost_per_token"] = json!(0.01);
+    agent["llm"]["output_cost_per_token"] = json!(0.0);
     let conversation = model.conversation(&server, json!({"agent": agent, "max_budget_per_run": 1.5})).await?;
     conversation.tell("Go.").await?;
     let state = conversation.ends("error").await?;
@@ -222,7 +223,17 @@ async fn what_cannot_be_honoured_is_refused_or_reported_by_name() -> Result<()> 
         (json!({"agent": {"llm": {"model": 7}}}), 422, "agent.llm"),
         (json!({"agent": {"llm": llm}, "max_iterations": 0}), 422, "max_iterations"),
         (json!({"agent": {"llm": llm}, "security_analyzer": {"kind": "GraySwanAnalyzer"}}), 422, "GraySwanAnalyzer"),
-        (json!({"agent": {"llm": llm}, "hook_config": {"pre_tool_use": [{}]}}), 501, "hook_config"),
+        (
+            json!({"agent": {"llm": llm}, "hook_config": {"stop": [{"hooks": [{"type": "prompt"}]}]}}),
+            501,
+            "hook_config.stop",
+        ),
+        (json!({"agent": {"llm": llm}, "hook_config": {"PreToolUs": []}}), 422, "PreToolUs"),
+        (
+            json!({"agent": {"llm": {"model": "deepseek/unheard-of"}}, "max_budget_per_run": 1}),
+            422,
+            "no price is known",
+        ),
         (json!({"agent": {"kind": "ACPAgent"}}), 501, "ACPAgent"),
         (json!({"agent": {"llm": llm}, "workspace": {"working_dir": ""}}), 422, "working_dir"),
         (json!({"initial_message": {"content": "Hello."}}), 422, "initial_message"),
@@ -230,9 +241,12 @@ async fn what_cannot_be_honoured_is_refused_or_reported_by_name() -> Result<()> 
         assert_contains!(text(&server.post("/api/conversations", request).await?.expect(status)?, "detail"), name);
     }
     assert!(server.items("/api/conversations").await?.is_empty());
-    let agent = json!({"llm": llm, "tools": [{"name": "browser_tool_set"}], "critic": {"kind": "PassCritic"}});
+    let agent = json!({"llm": llm, "tools": [{"name": "ask_oracle"}], "critic": {"kind": "PassCritic"}});
     let conversation = server.conversation_from(json!({"agent": agent})).await?;
-    assert_has!(conversation.state().await?, {"unsupported": ["agent.tools.browser_tool_set", "agent.critic"]});
+    assert_has!(conversation.state().await?, {"unsupported": ["agent.tools.ask_oracle", "agent.critic"]});
+    conversation.command("events", json!({"content": "Hello."})).await?;
+    assert_has!(conversation.until_logged("system_prompt").await?, {"left_out": ["agent.tools.ask_oracle", "agent.critic"]});
+    assert_contains!(server.output(), "agent.tools.ask_oracle");
     let settings = json!({"llm": llm, "verification": {"critic_enabled": true}});
     let conversation =
         server.conversation_from(json!({"agent_settings": settings, "observability_tags": ["a"]})).await?;
@@ -243,12 +257,10 @@ async fn what_cannot_be_honoured_is_refused_or_reported_by_name() -> Result<()> 
 
 #[tokio::test]
 async fn a_runtimes_key_has_models_called_only_where_the_settings_allow() -> Result<()> {
-    let (listed, other) = (Model::start([]).await?, Model::start([]).await?);
+    let listed = Model::start([]).await?;
+    let other = Model::start([]).await?;
     let mut server = TestServer::builder().start().await?;
     let key = text(&server.runtime(json!({})).await?.runtime().await?, "key").to_owned();
-    other.conversation(&server.with_key(&key), json!({})).await?;
-
-    server.restart_with(|settings| settings.env("LIFEBOAT_PUBLIC_URL", "https://lifeboat.invalid")).await?;
     let agent = |llm| json!({"agent": {"llm": llm}});
     let refusal = server.with_key(&key).post("/api/conversations", agent(listed.llm(KEY))).await?;
     assert_contains!(refusal.problem(403, "forbidden")?, "model_origins");
@@ -259,7 +271,8 @@ async fn a_runtimes_key_has_models_called_only_where_the_settings_allow() -> Res
     let conversation = listed.conversation(&confined, json!({})).await?;
     let condensing = json!({"agent": {"llm": listed.llm(KEY), "condenser": {"llm": other.llm(KEY)}}});
     confined.post("/api/conversations", condensing).await?.problem(403, "forbidden")?;
-    let (switch, llm) = (format!("{}/switch_llm", conversation.path), json!({"llm": other.llm(KEY)}));
+    let switch = format!("{}/switch_llm", conversation.path);
+    let llm = json!({"llm": other.llm(KEY)});
     assert_has!(confined.post(&switch, llm.clone()).await?.expect(403)?, {"code": "forbidden"});
     // Without a message, nothing is called.
     confined.post("/api/conversations", agent(json!({"model": "claude-sonnet-4-5"}))).await?.expect(201)?;

@@ -29,13 +29,31 @@ async fn a_rate_limit_is_waited_out_across_a_restart() -> Result<()> {
 
     assert_has!(conversation.ends("finished").await?, {"provider_wait": null});
     assert_eq!(story(&conversation).await?, ["scheduled", "injected"]);
-    let (arrivals, requests) = (model.arrivals(), model.requests());
+    let arrivals = model.arrivals();
+    let requests = model.requests();
     assert!(arrivals[1] - arrivals[0] >= Duration::from_secs(3));
     assert_eq!(requests[0], requests[1]);
     let updates = server.items(&format!("{}/events/search", conversation.path)).await?;
     let update = updates.iter().find(|event| event["key"] == "runtime_recovery_scheduled");
     assert_has!(json!(update), {"value": {"retry_at": scheduled["retry_at"]}});
     Ok(())
+}
+
+#[tokio::test]
+async fn waits_between_replies_do_not_add_up() -> Result<()> {
+    let server = TestServer::start().await?;
+    let step = |n| terminal(&format!("touch at{n}; until [ -e go{n} ]; do sleep 0.02; done"));
+    let model = Model::start((0..4).map(step)).await?;
+    let conversation = model.conversation(&server, json!({})).await?;
+    conversation.tell("Go.").await?;
+    for n in 0..4 {
+        conversation.file_appears(&format!("at{n}")).await?;
+        model.refuse(429, LIMITED, Some(3600));
+        conversation.upload(&format!("go{n}"), "").await?;
+        eventually("it waits", async || Ok(conversation.state().await?["provider_wait"]["attempt"] == 1)).await?;
+        conversation.command("run", json!({})).await?;
+    }
+    conversation.ends("finished").await.map(drop)
 }
 
 #[tokio::test]
@@ -94,7 +112,8 @@ async fn an_empty_balance_is_not_waited_on() -> Result<()> {
 #[tokio::test]
 async fn conversations_that_share_a_key_wait_together_and_one_tries_for_all() -> Result<()> {
     let server = TestServer::start().await?;
-    let (model, other_model) = (Model::start([]).await?, Model::start([]).await?);
+    let model = Model::start([]).await?;
+    let other_model = Model::start([]).await?;
     let mut conversations = Vec::new();
     for _ in 0..4 {
         conversations.push(model.conversation(&server, json!({})).await?);

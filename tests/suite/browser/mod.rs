@@ -5,8 +5,10 @@ mod previews;
 mod terminals;
 mod tickets;
 
+use std::time::Instant;
+
 use futures::{SinkExt, StreamExt};
-use lifeboat_tests::{Api, Context, Reply, Result, Sandbox, Value, in_time, json, text};
+use lifeboat_tests::{Api, Context, LONG_PATIENCE, Reply, Result, Sandbox, Value, in_time, json, text};
 use tokio::net::TcpStream;
 use tokio_tungstenite::{
     MaybeTlsStream, WebSocketStream, connect_async,
@@ -26,7 +28,8 @@ fn visitor(url: &str) -> Result<Api> {
     Api::new(url, "")?.without_redirects()
 }
 
-struct Socket(WebSocketStream<MaybeTlsStream<TcpStream>>);
+/// With the time at which a test that still reads from it has hung: pings would keep it waiting for ever.
+struct Socket(WebSocketStream<MaybeTlsStream<TcpStream>>, Instant);
 
 impl Socket {
     async fn open(url: &str, headers: &[(&'static str, &str)]) -> Result<Self> {
@@ -34,7 +37,7 @@ impl Socket {
         for (name, value) in headers {
             request.headers_mut().insert(*name, value.parse()?);
         }
-        Ok(Self(in_time("a handshake", connect_async(request)).await??.0))
+        Ok(Self(in_time("a handshake", connect_async(request)).await??.0, Instant::now() + LONG_PATIENCE))
     }
 
     /// The answer to a handshake that must fail.
@@ -52,6 +55,7 @@ impl Socket {
 
     async fn next(&mut self) -> Result<Message> {
         loop {
+            anyhow::ensure!(Instant::now() < self.1, "gave up waiting on the socket");
             match in_time("a frame", self.0.next()).await?.context("the socket ended")?? {
                 Message::Ping(_) => {}
                 frame => return Ok(frame),

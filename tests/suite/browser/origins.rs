@@ -86,8 +86,8 @@ async fn errors_follow_accept_language_from_complete_catalogues() -> Result<()> 
         ("zh;q=nan,;;,=", "en"),
         ("", "en"),
     ] {
-        let (problem, catalogue) =
-            (in_language(&server, "/nowhere", languages).await?, in_language(&server, "/api/errors", languages).await?);
+        let problem = in_language(&server, "/nowhere", languages).await?;
+        let catalogue = in_language(&server, "/api/errors", languages).await?;
         assert_eq!(problem.problem(404, "not_found")?, "there is no route /nowhere");
         assert_eq!(catalogue.ok()?["language"], language, "{languages}");
         assert!(lifeboat_tests::has(&problem.json(), &catalogue.json()["codes"]["not_found"]), "{languages}");
@@ -98,7 +98,7 @@ async fn errors_follow_accept_language_from_complete_catalogues() -> Result<()> 
     let chinese = in_language(&server, "/api/errors", "zh").await?.ok()?;
     for name in Code::ALL.iter().map(|code| code.meaning().name) {
         let is_translated = |part| text(&chinese["codes"][name], part).ends_with('。');
-        assert!(["title", "remedy"].into_iter().all(is_translated), "add `{name}` to server/src/http/errors.zh.json");
+        assert!(["title", "remedy"].into_iter().all(is_translated), "add `{name}` to server/http/src/errors.zh.json");
     }
     Ok(())
 }

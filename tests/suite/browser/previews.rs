@@ -78,7 +78,8 @@ async fn on_the_servers_host_an_app_gets_no_credential_and_no_origin() -> Result
     let request = request.header("referer", &app.url).header("cookie", "sso=1").header("origin", "null");
     let request = request.header("authorization", "Basic sso").header("x-forwarded-access-token", "sso");
     let seen = request.header("x-api-key", "the app's own").reply().await?;
-    let (host, origin) = (format!("localhost:{port}"), format!("http://localhost:{port}"));
+    let host = format!("localhost:{port}");
+    let origin = format!("http://localhost:{port}");
     assert_has!(seen.ok()?, {"target": "/page", "headers": {"host": host, "origin": origin, "x-api-key": "the app's own"}});
     assert!(["lbt_", "lbr_", "sso", &server.key].iter().all(|secret| !seen.text().contains(secret)), "{}", seen.text());
     assert_eq!(seen.header("access-control-allow-origin"), "*");
@@ -112,7 +113,8 @@ async fn on_the_servers_host_an_app_gets_no_credential_and_no_origin() -> Result
 #[tokio::test]
 async fn the_local_engine_previews_only_a_sandboxs_own_ports_on_either_loopback() -> Result<()> {
     let server = TestServer::builder().engine("local").start().await?;
-    let (own, other) = (server.runtime(json!({})).await?, server.runtime(json!({})).await?);
+    let own = server.runtime(json!({})).await?;
+    let other = server.runtime(json!({})).await?;
     let has_ipv6 = std::net::TcpListener::bind("[::1]:0").is_ok();
     let port = start_app(&own, if has_ipv6 { "::1" } else { "127.0.0.1" }).await?;
     assert_has!(visitor(&preview(&own, port).await?)?.get("").await?.ok()?, {"target": "/"});
@@ -122,7 +124,8 @@ async fn the_local_engine_previews_only_a_sandboxs_own_ports_on_either_loopback(
 
 /// Every path of the host is the app's, even those that are Lifeboat's elsewhere.
 async fn assert_own_host(server: &Api, sandbox: &Sandbox) -> Result<()> {
-    let (port, anybody) = (start_app(sandbox, "127.0.0.1").await?, visitor(&server.url)?);
+    let port = start_app(sandbox, "127.0.0.1").await?;
+    let anybody = visitor(&server.url)?;
     let address = Url::parse(&preview(sandbox, port).await?)?;
     let host = address.authority();
     assert!(host.starts_with(&format!("{port}-")) && host.contains(".previews.example:"), "{host}");
@@ -161,7 +164,8 @@ async fn under_a_domain_each_preview_has_its_own_host() -> Result<()> {
 async fn a_standby_on_postgres_serves_browsers_as_the_holder_does() -> Result<()> {
     let settings = format!("[browser]\nallowed_origins = ['{FRIEND}']\npreview_domain = 'previews.example'");
     let replicas = Replicas::start(TestServer::builder().config(settings)).await?;
-    let (holder, standby) = (&replicas.holder, &replicas.standby);
+    let holder = &replicas.holder;
+    let standby = &replicas.standby;
     let conversation = standby.conversation(json!({})).await?;
     assert_cors(standby).await?;
     assert_own_host(standby, &conversation).await?;

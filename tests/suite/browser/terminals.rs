@@ -81,7 +81,8 @@ async fn an_open_terminal_keeps_its_runtime_awake() -> Result<()> {
 }
 
 async fn assert_measured(server: &TestServer) -> Result<()> {
-    let (busy, idle) = (server.runtime(json!({})).await?, server.runtime(json!({})).await?);
+    let busy = server.runtime(json!({})).await?;
+    let idle = server.runtime(json!({})).await?;
     let hog = "held = b'x' * 100_000_000\nwhile True: pass";
     busy.begin(json!({"kind": "exec", "argv": ["python3", "-c", hog]})).await?;
     let samples = async |of: &Sandbox, query: &str| {
@@ -105,6 +106,7 @@ async fn assert_measured(server: &TestServer) -> Result<()> {
 
 #[tokio::test]
 async fn each_runtimes_own_usage_is_sampled_on_docker_and_locally() -> Result<()> {
-    let (docker, local) = (TestServer::docker().start().await?, TestServer::builder().engine("local").start().await?);
+    let docker = TestServer::docker().start().await?;
+    let local = TestServer::builder().engine("local").start().await?;
     tokio::try_join!(assert_measured(&docker), assert_measured(&local)).map(drop)
 }

@@ -10,8 +10,10 @@ use crate::gate::gated;
 async fn a_ticket_opens_one_thing_outlives_a_restart_expires_and_is_never_logged() -> Result<()> {
     let settings = TestServer::builder().env("LIFEBOAT_LOG", "trace").env("LIFEBOAT_BROWSER_TICKET_SECONDS", 600);
     let mut server = settings.start().await?;
-    let (own, other) = (server.conversation(json!({})).await?, server.conversation(json!({})).await?);
-    let (limited, anybody) = (server.with_key(text(&own.runtime().await?, "key")), server.with_key(""));
+    let own = server.conversation(json!({})).await?;
+    let other = server.conversation(json!({})).await?;
+    let limited = server.with_key(text(&own.runtime().await?, "key"));
+    let anybody = server.with_key("");
     own.upload("a b&é.txt", "ahoy").await?;
     let grants = |of: &lifeboat_tests::Sandbox| {
         [
@@ -35,7 +37,8 @@ async fn a_ticket_opens_one_thing_outlives_a_restart_expires_and_is_never_logged
         }
         server.with_key(text(door, "ticket")).get(&own.path).await?.problem(401, "unauthorized")?;
     }
-    let (file, file_ticket) = (visitor(text(&issued[0], "url"))?, text(&issued[0], "ticket"));
+    let file = visitor(text(&issued[0], "url"))?;
+    let file_ticket = text(&issued[0], "ticket");
     let download = file.get("").await?;
     assert_eq!(download.text(), "ahoy");
     assert_eq!(download.header("content-disposition"), "attachment; filename*=UTF-8''a%20b%26%C3%A9.txt");

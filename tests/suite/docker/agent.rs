@@ -2,7 +2,7 @@
 
 use lifeboat_tests::{
     Result, TestServer, assert_contains, assert_has, json,
-    model::{Model, terminal},
+    model::{Model, calls, terminal},
 };
 
 const SLOW: &str = "echo once >> log; touch started; sleep 600";
@@ -46,6 +46,22 @@ async fn a_container_that_stays_dead_ends_the_run_and_the_model_never_hears_why(
     conversation.ends("finished").await?;
     let heard = model.heard("tool");
     assert_eq!(heard[0], "The call was cut short. Check what it had done before you repeat it.");
-    assert_eq!(heard[1].matches("once").count(), 1);
+    assert_eq!(heard[1].lines().filter(|line| *line == "once").count(), 1, "{}", heard[1]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_calls_that_follow_a_cut_off_one_in_its_reply_are_not_made() -> Result<()> {
+    let server = TestServer::with_containers().await?;
+    let both = calls(&[SLOW, "rm -rf ./*"].map(|command| ("terminal", json!({"command": command}))));
+    let model = Model::start([both, terminal("cat log")]).await?;
+    let conversation = model.conversation(&server, json!({})).await?;
+    conversation.tell("Go.").await?;
+    conversation.file_appears("started").await?;
+    conversation.kill_container().await?;
+    conversation.ends("finished").await?;
+    let heard = model.heard("tool");
+    assert_contains!(heard[1], "was not made");
+    assert!(heard[2].lines().any(|line| line == "once"), "{}", heard[2]);
     Ok(())
 }

@@ -7,7 +7,18 @@ use tokio::process::Command;
 async fn forty_random_faults_lose_nothing_and_double_nothing() -> Result<()> {
     let mut chaos = Command::new(env!("CARGO_BIN_EXE_chaos"));
     let report = output(chaos.args(["--seed", "1", "--faults", "40", "--runtimes", "2"])).await?;
-    for seen in ["KillServer", "actions interrupted", "by restart", "by migrate", "Passed"] {
+    for seen in [
+        "KillServer",
+        "CutEngine",
+        "Flood",
+        "RestoreBackup",
+        "Wipe",
+        "Rewind",
+        "actions interrupted",
+        "by restart",
+        "by migrate",
+        "Passed",
+    ] {
         assert_contains!(report, seen);
     }
     Ok(())

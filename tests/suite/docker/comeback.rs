@@ -1,7 +1,5 @@
 //! Packages, secrets and MCP servers come back with a container, and no secret is left lying anywhere.
 
-use std::collections::BTreeSet;
-
 use lifeboat_tests::{
     Replied, Result, TestServer, assert_contains, assert_has,
     docker::{self, docker},
@@ -28,7 +26,7 @@ async fn after_a_removal_the_package_the_token_and_the_mcp_tool_all_work() -> Re
     let add = json!({"kind": "mcp", "server": "tools", "tool": "add", "arguments": {"a": 40, "b": 2}});
     assert_has!(sandbox.act(add).await?, {"status": "completed", "output": "42", "result": {"structuredContent": {"result": 42}}});
     sandbox.sh("apt-get update && apt-get install -y first").await?;
-    sandbox.until_logged("checkpoint").await?;
+    sandbox.saved().await?;
 
     sandbox.remove_container().await?;
     sandbox.runtime_becomes(json!({"status": "ready", "generation": 2})).await?;
@@ -56,7 +54,7 @@ async fn a_call_that_dies_with_its_container_is_not_repeated_and_its_server_retu
 }
 
 #[tokio::test]
-async fn a_secret_is_in_no_store_log_setting_volume_or_image() -> Result<()> {
+async fn a_secret_is_in_no_store_log_setting_volume_or_checkpoint() -> Result<()> {
     let mut server = TestServer::docker().env("LIFEBOAT_LOG", "debug").start().await?;
     let servers = json!({"tools": {"command": "true", "env": {"KEY": format!("mcp-{TOKEN}")}}});
     let sandbox = server.conversation(json!({"mcp_servers": servers})).await?;
@@ -73,7 +71,7 @@ async fn a_secret_is_in_no_store_log_setting_volume_or_image() -> Result<()> {
     server.restart().await?;
     sandbox.upload("go", "").await?;
     assert_has!(sandbox.outcome(&queued).await?, {"output": "15\n"});
-    server.post(&format!("{}/checkpoints", sandbox.runtime_path()), json!({})).await?.expect(201)?;
+    let checkpoint = server.post(&format!("{}/checkpoints", sandbox.runtime_path()), json!({})).await?.expect(201)?;
 
     let log = json!(sandbox.log().await?).to_string();
     assert_contains!(log, "f() { echo <secret-hidden>; }");
@@ -85,13 +83,9 @@ async fn a_secret_is_in_no_store_log_setting_volume_or_image() -> Result<()> {
     }
     let search = format!("grep -rl {TOKEN} / --exclude-dir={{proc,sys,dev,usr}} || test $? = 1");
     assert_eq!(docker(&["exec", &container, "bash", "-c", &search]).await?, "", "in the container or its volumes");
-    let made = docker::labelled(&format!("lifeboat.runtime={}", sandbox.runtime_id))?;
-    let images: BTreeSet<_> = made.iter().filter_map(|object| object.strip_prefix("image ")).collect();
-    assert!(!images.is_empty());
-    for image in images {
-        places.push(("an image's settings", docker::inspect(image).await?.to_string()));
-        assert_eq!(docker(&["run", "--rm", "--entrypoint", "bash", image, "-c", &search]).await?, "", "in an image");
-    }
+    let fork = server.runtime(json!({"checkpoint": checkpoint["id"]})).await?.container().await?;
+    assert_eq!(docker(&["exec", &fork, "bash", "-c", &search]).await?, "", "in the checkpoint");
+    places.push(("the steps", server.get(&format!("{}/history", sandbox.runtime_path())).await?.ok()?.to_string()));
     for (place, content) in places {
         assert!(!content.contains(TOKEN), "it is in {place}");
     }

@@ -22,7 +22,8 @@ async fn until_outage_is_seen(server: &TestServer) -> Result<()> {
 async fn an_action_outlives_an_outage_of_the_engine() -> Result<()> {
     let (mut proxy, server) = behind_a_proxy().await?;
     let sandbox = server.conversation(json!({})).await?;
-    let (location, container) = (hold(&sandbox, gated()).await?, sandbox.container().await?);
+    let location = hold(&sandbox, gated()).await?;
+    let container = sandbox.container().await?;
     proxy.cut().await;
     until_outage_is_seen(&server).await?;
     assert_has!(sandbox.runtime().await?, {"status": "recovering"});
@@ -91,8 +92,8 @@ async fn a_leftover_container_with_our_name_is_replaced() -> Result<()> {
     let name = docker(&["inspect", "--format", "{{.Name}}", &container]).await?;
     server.kill().await?;
     docker(&["rm", "--force", &container]).await?;
-    let (runtime, instance) =
-        (format!("lifeboat.runtime={}", sandbox.runtime_id), format!("lifeboat.instance={}", server.instance));
+    let runtime = format!("lifeboat.runtime={}", sandbox.runtime_id);
+    let instance = format!("lifeboat.instance={}", server.instance);
     let leftover =
         docker(&["create", "--name", &name[1..], "--label", &runtime, "--label", &instance, BUSYBOX]).await?;
     server.restart().await?;
@@ -102,19 +103,23 @@ async fn a_leftover_container_with_our_name_is_replaced() -> Result<()> {
 }
 
 #[tokio::test]
-async fn orphans_of_this_instance_are_collected_and_nothing_else() -> Result<()> {
-    let mut server = TestServer::docker().start().await?;
-    let (live, others) = (server.runtime(json!({})).await?, Sweeper::unique());
+async fn what_a_deletion_could_not_remove_goes_later_and_nothing_else() -> Result<()> {
+    let (mut proxy, mut server) = behind_a_proxy().await?;
+    let live = server.runtime(json!({})).await?;
+    let deleted = server.runtime(json!({})).await?;
+    let label = format!("lifeboat.runtime={}", deleted.id);
+    let others = Sweeper::unique();
+    let flags = ["--label", &label, "--label", "lifeboat.instance=another", "--label", &others.label];
+    docker(&[&["create"], &flags[..], &[BUSYBOX]].concat()).await?;
+    docker(&[&["volume", "create"], &flags[..]].concat()).await?;
+
+    proxy.cut().await;
+    server.delete(&deleted.path).await?.ok()?;
     server.kill().await?;
-    let (orphan, ours) =
-        (format!("lifeboat.runtime={}", uuid::Uuid::new_v4()), format!("lifeboat.instance={}", server.instance));
-    for labels in [vec![&*orphan, &ours], vec![&orphan, "lifeboat.instance=another", &others.label]] {
-        let flags: Vec<_> = labels.into_iter().flat_map(|label| ["--label", label]).collect();
-        docker(&[&["create"], &flags[..], &[BUSYBOX]].concat()).await?;
-        docker(&[&["volume", "create"], &flags[..]].concat()).await?;
-    }
+    assert_eq!(docker::labelled(&label)?.len(), 5);
+    proxy.restore()?;
     server.restart().await?;
-    eventually("the orphans are gone", async || Ok(docker::labelled(&orphan)?.len() <= 2)).await?;
+    eventually("the deleted runtime is gone", async || Ok(docker::labelled(&label)?.len() <= 2)).await?;
     assert_eq!(docker::labelled(&others.label)?.len(), 2);
     assert_has!(live.run("true").await?, {"exit_code": 0, "recoveries": []});
     Ok(())

@@ -10,8 +10,10 @@ use lifeboat_tests::{
 
 #[tokio::test]
 async fn the_current_context_chooses_the_engine() -> Result<()> {
-    let (proxy, folder) = (EngineProxy::start().await?, tempfile::tempdir()?);
-    let (config, endpoint) = (folder.path().display().to_string(), format!("host={}", proxy.host()));
+    let proxy = EngineProxy::start().await?;
+    let folder = tempfile::tempdir()?;
+    let config = folder.path().display().to_string();
+    let endpoint = format!("host={}", proxy.host());
     docker(&["--config", &config, "context", "create", "rootless", "--docker", &endpoint]).await?;
     docker(&["--config", &config, "context", "use", "rootless"]).await?;
     let settings = TestServer::docker().env("DOCKER_HOST", "").env("DOCKER_CONFIG", config);
@@ -45,7 +47,8 @@ async fn a_limit_that_the_engine_would_drop_is_refused_by_name() -> Result<()> {
     proxy.answer("/info", 200, machine, 100);
     let server = TestServer::docker().env("DOCKER_HOST", proxy.host()).start().await?;
     let sandbox = server.runtime(json!({"image": BUSYBOX})).await?;
-    let (container, migrate) = (sandbox.container().await?, format!("{}/migrate", sandbox.path));
+    let container = sandbox.container().await?;
+    let migrate = format!("{}/migrate", sandbox.path);
     for (route, field) in [("/api/runtimes", "memory_mb"), (&*migrate, "cpus"), (&*migrate, "pids")] {
         assert_contains!(server.post(route, json!({field: 64})).await?.problem(422, "engine_refused")?, field);
     }
@@ -55,9 +58,11 @@ async fn a_limit_that_the_engine_would_drop_is_refused_by_name() -> Result<()> {
 
 #[tokio::test]
 async fn a_credential_helper_is_asked_even_if_the_file_holds_an_older_login() -> Result<()> {
-    let (proxy, folder) = (EngineProxy::start().await?, tempfile::tempdir()?);
+    let proxy = EngineProxy::start().await?;
+    let folder = tempfile::tempdir()?;
     proxy.refuse("fromImage=", 404, 100);
-    let (helper, asked) = (folder.path().join("docker-credential-mine"), folder.path().join("asked"));
+    let helper = folder.path().join("docker-credential-mine");
+    let asked = folder.path().join("asked");
     let login = json!({"Username": "new", "Secret": "new"});
     fs::write(&helper, format!("#!/bin/sh\ncat >'{}'\necho '{login}'\n", asked.display()))?;
     fs::set_permissions(helper, fs::Permissions::from_mode(0o755))?;

@@ -11,7 +11,8 @@ async fn forks_are_independent_and_outlive_their_parent_and_their_checkpoint() -
     let mut server = TestServer::docker().start().await?;
     let parent =
         server.runtime(json!({"image": NONROOT, "env": {"SHIP": "ark"}, "labels": {"role": "parent"}})).await?;
-    let (files, owner) = ("/app/note /data/note /tmp/note", "stat -c %U /app/note /data | uniq");
+    let files = "/app/note /data/note /tmp/note";
+    let owner = "stat -c %U /app/note /data | uniq";
     parent.sh(&format!("echo set up | tee {files}")).await?;
     let checkpoint = server.post(&format!("{}/checkpoints", parent.path), json!({})).await?.expect(201)?;
     parent.sh(&format!("echo later | tee {files}")).await?;

@@ -4,7 +4,8 @@ use lifeboat_tests::{Pytest, Result, TestServer, docker::Sweeper};
 
 #[tokio::test]
 async fn the_command_line_works_through_kills() -> Result<()> {
-    let (built, mut server) = (Sweeper::unique(), TestServer::docker().start().await?);
+    let built = Sweeper::unique();
+    let mut server = TestServer::docker().start().await?;
     let suite = Pytest::new("command_line", &server).await?;
     suite.env("LIFEBOAT_TEST_LABEL", &built.label).run_with_outages(&mut server).await
 }

@@ -7,7 +7,8 @@ use lifeboat_tests::{
 
 #[tokio::test]
 async fn real_harnesses_finish_through_kills_and_leave_nothing() -> Result<()> {
-    let (built, server) = (Sweeper::unique(), TestServer::docker().start().await?);
+    let built = Sweeper::unique();
+    let server = TestServer::docker().start().await?;
     let suite = Pytest::new("harnesses", &server).await?;
     suite.env("LIFEBOAT_TEST_LABEL", &built.label).run().await?;
     assert_eq!(docker::labelled(&format!("lifeboat.instance={}", server.instance))?, [""; 0]);

@@ -33,12 +33,13 @@ METADATA = "Metadata-Version: 2.1\nName: oars\nVersion: 1\n"
 const APT_REPOSITORY: &str = r#"
 set -e
 mkdir /opt/repository && cd /opt/repository
-for package in mast: sail:mast rope: anchor:rope; do
+for package in mast: sail:mast rope: anchor:rope engine:; do
     name=${package%:*} needs=${package#*:}
     mkdir -p $name/DEBIAN $name/usr/share
     echo installed > $name/usr/share/$name
     printf '%s\n' "Package: $name" 'Version: 1' 'Architecture: all' 'Maintainer: none' 'Description: a part' \
         ${needs:+"Depends: $needs"} > $name/DEBIAN/control
+    [ $name != engine ] || echo 'Conflicts: sail' >> $name/DEBIAN/control
     dpkg-deb --build $name
     cat $name/DEBIAN/control >> Packages
     printf 'Filename: ./%s\nSize: %s\nSHA256: %.64s\n\n' $name.deb $(wc -c < $name.deb) "$(sha256sum $name.deb)" >> Packages
@@ -67,7 +68,7 @@ async fn a_slow_install_outlives_its_first_deadline_runs_once_and_survives_a_rem
     assert_has!(sandbox.outcome(&location).await?, {"status": "completed", "exit_code": 0, "attempts": 1});
     assert_eq!(runs(&sandbox).await?, 1);
 
-    sandbox.until_logged("checkpoint").await?;
+    sandbox.saved().await?;
     sandbox.remove_container().await?;
     let cell = sandbox.act(json!({"kind": "python", "code": "import oars; oars.COUNT"})).await?;
     assert_has!(cell, {"status": "completed", "recoveries": [{"cause": "removed", "method": "migrate"}]});
@@ -89,7 +90,11 @@ async fn a_prompting_install_completes_alone_or_in_a_list_and_a_removal_is_left_
     assert_contains!(alone["notes"].to_string(), "-y");
     assert_eq!(sandbox.sh("cat runs /usr/share/sail /usr/share/anchor").await?, "run\ninstalled\ninstalled");
 
-    assert_has!(sandbox.run("apt-get remove mast").await?, {"status": "waiting_for_input"});
-    assert_has!(sandbox.act(json!({"kind": "input", "text": "n\n"})).await?, {"status": "completed", "exit_code": 1});
+    for removal in ["apt-get remove mast", "apt-get install engine", "true && apt-get install engine"] {
+        assert_has!(sandbox.run(removal).await?, {"status": "waiting_for_input", "attempts": 1});
+        let declined = sandbox.act(json!({"kind": "input", "text": "n\n"})).await?;
+        assert_has!(declined, {"status": "completed", "exit_code": 1});
+    }
+    assert_eq!(sandbox.sh("cat /usr/share/sail").await?, "installed");
     Ok(())
 }

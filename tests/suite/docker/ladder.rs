@@ -13,14 +13,13 @@ async fn lived_in(server: &TestServer) -> Result<Sandbox> {
     let sandbox = server.conversation(json!({})).await?;
     let state =
         "mkdir sub; cd sub; plain=1; export shared=2; twice() { echo $(($1 * 2)); }; umask 027; set -o noclobber";
-    sandbox.sh(&format!("echo inside > note; echo outside > /opt/note; {state}")).await?;
+    sandbox.step(&format!("echo inside > note; echo outside > /opt/note; {state}")).await?;
     Ok(sandbox)
 }
 
 const LOOK_AROUND: &str = "echo $PWD $plain $(printenv shared) $(twice 2) $(umask) $([[ -o noclobber ]] && echo C) \
     $(cat /workspace/note /opt/note 2>/dev/null)";
 const ALL_THERE: &str = "/workspace/sub 1 2 4 0027 C inside outside\n";
-const KEPT_PATHS_THERE: &str = "/workspace/sub 1 2 4 0027 C inside\n";
 
 #[tokio::test]
 async fn a_killed_container_is_restarted_unasked_with_every_file_and_its_shell_state() -> Result<()> {
@@ -32,33 +31,32 @@ async fn a_killed_container_is_restarted_unasked_with_every_file_and_its_shell_s
     sandbox.runtime_becomes(json!({"status": "ready", "generation": 2, "container_id": container})).await?;
 
     let next = sandbox.run(LOOK_AROUND).await?;
-    assert_has!(next, {"output": ALL_THERE, "recoveries": [{"cause": "killed", "method": "restart", "lost": ["processes"]}]});
+    assert_has!(next, {"output": ALL_THERE, "recoveries": [{"cause": "killed", "method": "restart", "lost": []}]});
     assert_contains!(text(&next["recoveries"][0], "message"), "retry 1 of 3");
     assert_has!(sandbox.run("true").await?, {"recoveries": []});
     Ok(())
 }
 
 #[tokio::test]
-async fn a_removed_container_is_replaced_and_the_loss_is_named() -> Result<()> {
+async fn a_removed_container_is_replaced_with_every_file() -> Result<()> {
     let server = TestServer::docker().start().await?;
     let sandbox = lived_in(&server).await?;
     let container = sandbox.container().await?;
     sandbox.remove_container().await?;
     assert_has!(sandbox.run(LOOK_AROUND).await?, {
-        "output": KEPT_PATHS_THERE,
-        "recoveries": [{"cause": "removed", "method": "migrate", "lost": ["processes", "files_outside_workspace"]}],
+        "output": ALL_THERE,
+        "recoveries": [{"cause": "removed", "method": "migrate", "lost": []}],
     });
     assert_ne!(sandbox.container().await?, container);
     Ok(())
 }
 
 #[tokio::test]
-async fn a_workspace_that_was_removed_too_is_named_as_lost() -> Result<()> {
-    let mut server = TestServer::docker().start().await?;
-    let sandbox = lived_in(&server).await?;
-    server.kill().await?;
-    drop(docker::Sweeper { label: format!("lifeboat.runtime={}", sandbox.runtime_id) });
-    server.restart().await?;
+async fn with_the_history_off_a_removed_workspace_is_named_as_lost() -> Result<()> {
+    let mut server = TestServer::docker().env("LIFEBOAT_HISTORY_ENABLED", false).start().await?;
+    let sandbox = server.conversation(json!({})).await?;
+    sandbox.sh("echo inside > note; echo outside > /opt/note; plain=1").await?;
+    server.wipe_engine().await?;
     assert_has!(sandbox.run("ls").await?, {
         "output": "",
         "recoveries": [{"cause": "removed", "lost": ["processes", "shell_state", "files_outside_workspace", "workspace"]}],
@@ -101,7 +99,12 @@ async fn an_action_for_a_stopped_guest_runs_once_by_the_fallback() -> Result<()>
     assert_has!(observation, {"status": "completed", "output": ALL_THERE, "attempts": 1});
     assert_has!(observation["recoveries"][0], {"cause": "unresponsive", "method": "fallback"});
     assert_eq!(sandbox.sh("cat /workspace/runs").await?, "run");
-    assert_eq!(sandbox.sh("ls /workspace/logs/backend_fallback_*.log >/dev/null && echo logged").await?, "logged");
+    assert_eq!(
+        sandbox
+            .sh("ls /.lifeboat/state/logs/backend_fallback_*.log >/dev/null && [ ! -e logs ] && echo logged")
+            .await?,
+        "logged"
+    );
     Ok(())
 }
 
@@ -133,23 +136,23 @@ async fn a_container_that_will_not_start_is_migrated_with_every_file() -> Result
     let proxy = EngineProxy::start().await?;
     let server = TestServer::docker().env("DOCKER_HOST", proxy.host()).start().await?;
     let sandbox = server.conversation(json!({"image": docker::BUSYBOX})).await?;
-    sandbox.sh("echo inside > note; echo outside > /etc/note").await?;
+    sandbox.step("echo inside > note; echo outside > /etc/note").await?;
     proxy.refuse(&format!("{}/start", sandbox.container().await?), 500, usize::MAX);
     sandbox.kill_container().await?;
     assert_has!(sandbox.run("cat note /etc/note").await?, {
-        "output": "inside\noutside\n", "recoveries": [{"method": "migrate", "lost": ["processes"]}],
+        "output": "inside\noutside\n", "recoveries": [{"method": "migrate", "lost": []}],
     });
     assert_has!(json!(sandbox.logged("recovery").await?), [{"method": "restart", "attempt": 1}, {"method": "migrate", "attempt": 2}]);
     Ok(())
 }
 
 #[tokio::test]
-async fn a_container_with_no_shell_left_is_reset_to_its_image() -> Result<()> {
+async fn a_container_with_no_shell_left_goes_back_to_its_last_sound_step() -> Result<()> {
     let server = TestServer::docker().start().await?;
     let sandbox = lived_in(&server).await?;
     sandbox.run("rm /bin/bash /bin/sh; exit").await?;
     let next = sandbox.run("cat /workspace/note; ls /opt").await?;
-    assert_has!(next, {"status": "completed", "output": "inside\n", "recoveries": [{"method": "reset"}]});
+    assert_has!(next, {"status": "completed", "output": "inside\nnote\n", "recoveries": [{"method": "reset"}]});
     assert!(list(&next["recoveries"][0], "lost").contains(&json!("files_outside_workspace")));
     Ok(())
 }
@@ -158,7 +161,8 @@ async fn a_container_with_no_shell_left_is_reset_to_its_image() -> Result<()> {
 async fn a_caller_can_migrate_to_more_memory_and_deleting_leaves_nothing() -> Result<()> {
     let server = TestServer::docker().start().await?;
     let sandbox = lived_in(&server).await?;
-    let (old, migrate) = (sandbox.container().await?, format!("{}/migrate", sandbox.runtime_path()));
+    let old = sandbox.container().await?;
+    let migrate = format!("{}/migrate", sandbox.runtime_path());
     let moved = server.post(&migrate, json!({"memory_mb": 300})).await?.expect(200)?;
     assert_has!(moved, {"status": "ready", "generation": 2});
     assert_has!(docker::inspect(text(&moved, "container_id")).await?, {"HostConfig": {"Memory": 300 << 20}});
@@ -213,8 +217,8 @@ async fn attempts_are_counted_afresh_after_each_success() -> Result<()> {
 async fn each_conversation_on_a_shared_runtime_gets_the_notice_once() -> Result<()> {
     let server = TestServer::docker().start().await?;
     let join = json!({"runtime_id": server.runtime(json!({})).await?.id});
-    let (first, second) =
-        (server.conversation_from(join.clone()).await?, server.conversation_from(join.clone()).await?);
+    let first = server.conversation_from(join.clone()).await?;
+    let second = server.conversation_from(join.clone()).await?;
     first.kill_container().await?;
     for conversation in [first, second] {
         assert_has!(conversation.run("true").await?, {"recoveries": [{"cause": "killed"}]});

@@ -57,9 +57,10 @@ async fn python_keeps_its_variables_through_errors_and_timeouts_and_says_when_it
     let endless = json!({"kind": "python", "code": "while True: pass", "timeout": 0.2});
     assert_has!(sandbox.act(endless).await?, {"status": "timed_out"});
     assert_has!(cell("x").await?, {"output": "6"});
+    sandbox.saved().await?;
     sandbox.kill_container().await?;
     sandbox.runtime_becomes(json!({"status": "ready", "generation": 2})).await?;
-    assert_has!(cell("'x' in dir()").await?, {"output": "False", "recoveries": [{"lost": ["processes", "shell_state"]}]});
+    assert_has!(cell("'x' in dir()").await?, {"output": "False", "recoveries": [{"lost": ["shell_state"]}]});
 
     let bare = server.runtime(json!({"image": BUSYBOX})).await?;
     let failure = bare.act(json!({"kind": "python", "code": "1"})).await?;

@@ -1,10 +1,15 @@
 //! Tests that need real containers. `TestServer::docker` and `with_containers` never fall back to the local engine.
 
 mod agent;
-mod builds;
+mod as_docker;
+mod browser;
+pub mod builds;
 mod chaos;
 mod chromium;
 mod comeback;
+mod credentials;
+mod e2b;
+mod egress;
 mod engine_faults;
 mod engine_setups;
 mod forks;
@@ -12,9 +17,18 @@ mod front_doors;
 mod harnesses;
 mod images;
 mod installs;
+mod isolation;
 mod ladder;
 mod long_work;
+mod lost_folders;
 mod packaging;
 mod pool;
+mod power_cut;
+mod projects;
 mod replay;
 mod sabotage;
+mod second_daemon;
+mod small_runtimes;
+mod succession;
+mod untold;
+mod upgrade;

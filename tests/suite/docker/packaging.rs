@@ -43,7 +43,8 @@ async fn until_healthy(container: &str, key: &str) -> Result<Api> {
 async fn the_server_works_in_its_own_container_with_only_the_socket_and_a_volume() -> Result<()> {
     // Declared first, to be dropped once the server's container is gone.
     let mut instance_sweepers = Vec::new();
-    let (sweeper, key) = (Sweeper::unique(), uuid::Uuid::new_v4().to_string());
+    let sweeper = Sweeper::unique();
+    let key = uuid::Uuid::new_v4().to_string();
     docker::ensure_images()?;
     let image = server_image(&bare_base(&sweeper).await?, &sweeper).await?;
     let data = format!("{}:/data", docker(&["volume", "create", "--label", &sweeper.label]).await?);
@@ -83,7 +84,8 @@ async fn the_server_works_in_its_own_container_with_only_the_socket_and_a_volume
 #[tokio::test]
 async fn the_sandbox_image_builds_and_runs_actions() -> Result<()> {
     docker::ensure_images()?;
-    let (sweeper, context) = (Sweeper::unique(), tempfile::tempdir()?);
+    let sweeper = Sweeper::unique();
+    let context = tempfile::tempdir()?;
     let image = build("sandbox.Dockerfile", BUSYBOX, context.path(), &sweeper, &["--build-arg", "PACKAGES="]).await?;
     let server = TestServer::docker().flags(&["--image", &image]).start().await?;
     assert_eq!(server.runtime(json!({})).await?.sh("echo $PWD $LANG").await?, "/workspace C.UTF-8");
@@ -93,7 +95,8 @@ async fn the_sandbox_image_builds_and_runs_actions() -> Result<()> {
 #[tokio::test]
 async fn a_variant_image_is_a_sandbox_and_serves_by_itself_with_no_socket() -> Result<()> {
     docker::ensure_images()?;
-    let (sweeper, context) = (Sweeper::unique(), tempfile::tempdir()?);
+    let sweeper = Sweeper::unique();
+    let context = tempfile::tempdir()?;
     let holder = format!("SERVER_IMAGE={}", server_image(BUSYBOX, &sweeper).await?);
     let flags = ["--target", "serving", "--build-arg", &holder];
     let image = build("variant.Dockerfile", DEBIAN, context.path(), &sweeper, &flags).await?;

@@ -14,7 +14,7 @@ use reqwest::Method;
 
 const SIZE: usize = 2;
 
-/// Orphans are looked for all the time, so that a spare that passes for one is noticed.
+/// The engine is swept all the time, so that a sweep that takes a waiting spare is noticed.
 fn with_pool() -> Builder {
     TestServer::docker().env("LIFEBOAT_POOL_SIZE", SIZE).env("LIFEBOAT_RUNTIMES_SWEEP_SECONDS", 0.3)
 }
@@ -27,7 +27,8 @@ async fn containers(server: &TestServer) -> Result<BTreeSet<String>> {
 /// The containers of a full pool.
 async fn spares(server: &TestServer) -> Result<BTreeSet<String>> {
     eventually_some("the pool is full", async || {
-        let (full, mut spares) = (server.get("/api/pool").await?.ok()?["ready"] == SIZE, containers(server).await?);
+        let full = server.get("/api/pool").await?.ok()?["ready"] == SIZE;
+        let mut spares = containers(server).await?;
         for runtime in server.items("/api/runtimes").await? {
             spares.remove(text(&runtime, "container_id"));
         }
@@ -105,14 +106,14 @@ async fn a_dead_or_paused_spare_is_replaced_and_never_handed_out() -> Result<()>
 #[tokio::test]
 async fn spares_go_with_a_stopping_server_and_are_collected_after_a_killed_one() -> Result<()> {
     let mut server = with_pool().start().await?;
-    let orphans = spares(&server).await?;
+    let left = spares(&server).await?;
     server.restart().await?;
-    eventually("the old spares are gone", async || Ok(containers(&server).await?.is_disjoint(&orphans))).await?;
+    eventually("the old spares are gone", async || Ok(containers(&server).await?.is_disjoint(&left))).await?;
     server.restart_with(|settings| settings.env("LIFEBOAT_DRAIN_SECONDS", 120)).await?;
     spares(&server).await?;
     let volumes = async || docker::labelled(&format!("lifeboat.instance={}", server.instance));
-    // A container, and its two volumes.
-    eventually("only the new spares are left", async || Ok(volumes().await?.len() == SIZE * 3)).await?;
+    // A container, its two volumes, and its mark as unused.
+    eventually("only the new spares are left", async || Ok(volumes().await?.len() == SIZE * 4)).await?;
     assert!(server.terminate().await?.success());
     assert_eq!(docker::labelled(&format!("lifeboat.instance={}", server.instance))?, [""; 0]);
     Ok(())

@@ -70,7 +70,8 @@ async fn an_action_that_dies_every_time_is_retried_three_times_at_most() -> Resu
 async fn a_result_is_collected_though_both_the_server_and_the_container_died() -> Result<()> {
     let mut server = TestServer::docker().start().await?;
     let sandbox = server.conversation(json!({})).await?;
-    let (location, container) = (hold(&sandbox, gated_with("always")).await?, sandbox.container().await?);
+    let location = hold(&sandbox, gated_with("always")).await?;
+    let container = sandbox.container().await?;
     server.kill().await?;
     docker(&["exec", &container, "touch", "/workspace/go"]).await?;
     let look = ["exec", &container, "grep", "-rq", "completed", "/.lifeboat/state"];

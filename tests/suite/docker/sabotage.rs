@@ -58,8 +58,8 @@ async fn a_full_disk_does_not_lock_the_agent_out() -> Result<()> {
     let container = docker::inspect(&sandbox.container().await?).await?;
     server.kill().await?;
     docker(&["rm", "--force", text(&container, "Id")]).await?;
-    let (runtime, instance) =
-        (format!("lifeboat.runtime={}", sandbox.runtime_id), format!("lifeboat.instance={}", server.instance));
+    let runtime = format!("lifeboat.runtime={}", sandbox.runtime_id);
+    let instance = format!("lifeboat.instance={}", server.instance);
     let writable: Vec<_> = list(&container, "Mounts").iter().filter(|mount| mount["RW"] == true).collect();
     for name in writable.iter().map(|mount| text(mount, "Name")) {
         docker(&["volume", "rm", name]).await?;

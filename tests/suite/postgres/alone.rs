@@ -50,8 +50,12 @@ async fn a_copied_store_goes_on_with_its_sandbox_its_secrets_and_its_action_unde
     let (postgres, mut server) = tokio::try_join!(Postgres::start(), TestServer::start())?;
     let conversation = server.conversation(json!({})).await?;
     server.post(&format!("{}/secrets", conversation.path), json!({"secrets": {"TOKEN": "seven77"}})).await?.ok()?;
+    let first = conversation.step("echo first > draft").await?;
+    conversation.step("rm draft").await?;
     let location = hold(&conversation, gated()).await?;
-    let (directory, key, url) = (server.directory().to_owned(), server.key.clone(), postgres.url());
+    let directory = server.directory().to_owned();
+    let key = server.key.clone();
+    let url = postgres.url();
     let store = async |words: &[&str]| {
         let mut command = lifeboat(&directory);
         command.arg("store").args(words).args(["--data-dir", "data"]).env("LIFEBOAT_API_KEY", &key);
@@ -66,11 +70,14 @@ async fn a_copied_store_goes_on_with_its_sandbox_its_secrets_and_its_action_unde
     for file in ["lifeboat.db", "secret-key"] {
         std::fs::remove_file(server.data_dir().join(file))?;
     }
+    std::fs::remove_dir_all(server.data_dir().join("history"))?;
     server.restart_with(|settings| settings.flags(&["--database-url", &url])).await?;
     assert_has!(server.get("/health").await?.json(), {"instance": server.instance});
     conversation.upload("go", "").await?;
     assert_has!(conversation.outcome(&location).await?, {"output": "before\nafter\n", "recoveries": []});
     assert_eq!(conversation.sh("echo ${#TOKEN}").await?, "7");
+    conversation.rewind(json!({"action_id": first})).await?.ok()?;
+    assert_eq!(conversation.sh("cat draft").await?, "first");
     server.restart().await?;
     assert_eq!((conversation.sh("echo ${#TOKEN}").await?, runs(&conversation).await?), ("7".into(), 1));
     Ok(())

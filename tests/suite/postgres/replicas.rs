@@ -48,7 +48,8 @@ async fn ends_well(conversation: &Sandbox, caller: JoinHandle<Result<Reply>>) ->
 #[tokio::test]
 async fn a_standby_serves_everything_and_a_call_and_a_stream_outlive_the_holder() -> Result<()> {
     let mut replicas = Replicas::start(TestServer::builder()).await?;
-    let (conversation, standby) = (replicas.standby.conversation(json!({})).await?, replicas.standby.api.clone());
+    let conversation = replicas.standby.conversation(json!({})).await?;
+    let standby = replicas.standby.api.clone();
     assert!(text(&conversation.runtime().await?, "url").starts_with(&standby.url));
     let large: Vec<u8> = (0..3_000_000_u32).map(|number| number.to_le_bytes()[1]).collect();
     conversation.upload("large", large.clone()).await?;
@@ -156,7 +157,10 @@ async fn an_agents_run_and_a_wait_for_its_provider_go_on_at_the_next_holder() ->
 
 #[tokio::test]
 async fn a_database_that_is_away_for_longer_than_the_lease_causes_no_takeover() -> Result<()> {
-    let mut replicas = Replicas::start(TestServer::builder().env("LIFEBOAT_STORE_WAIT_SECONDS", 9)).await?;
+    // A holder that gives up on a commit under way has to start afresh, so this one waits for longer than the outage.
+    let settings = TestServer::builder();
+    let [holder, standby] = [600, 9].map(|seconds| settings.clone().env("LIFEBOAT_STORE_WAIT_SECONDS", seconds));
+    let mut replicas = Replicas::start_each(holder, standby).await?;
     let conversation = replicas.standby.conversation(json!({})).await?;
     replicas.postgres.crash().await?;
     eventually("the standby gives the database up", async || Ok(replicas.standby.get("/ready").await?.status == 503))
@@ -175,5 +179,16 @@ async fn random_faults_of_replicas_docker_and_the_database_lose_nothing_and_doub
     for seen in ["KillServer", "FreezeServer", "CrashDatabase", "Passed"] {
         assert_contains!(report, seen);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replica_on_a_copy_of_the_holders_data_directory_stands_by() -> Result<()> {
+    let mut replicas = Replicas::start(TestServer::builder().env("LIFEBOAT_LEASE_SECONDS", 600)).await?;
+    replicas.standby.kill().await?;
+    std::fs::copy(replicas.holder.data_dir().join("replica-id"), replicas.standby.data_dir().join("replica-id"))?;
+    replicas.standby.restart().await?;
+    replicas.standby.get("/api/runtimes").await?.ok()?;
+    assert!(holds(&replicas.holder).await? && !holds(&replicas.standby).await?);
     Ok(())
 }

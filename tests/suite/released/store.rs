@@ -25,7 +25,8 @@ fn with_keys(settings: Builder) -> Builder {
 
 /// A GET, or with a `body` a POST whose `Idempotency-Key` makes it a repeat.
 async fn send(api: &Api, request: &Value) -> Result<Reply> {
-    let (path, api) = (text(request, "path"), api.with_key(request["key"].as_str().unwrap_or(&api.key)));
+    let path = text(request, "path");
+    let api = api.with_key(request["key"].as_str().unwrap_or(&api.key));
     let builder = match request.get("body") {
         Some(body) => api.request(Method::POST, path).header("idempotency-key", "first").json(body),
         None => api.request(Method::GET, path),
@@ -36,21 +37,30 @@ async fn send(api: &Api, request: &Value) -> Result<Reply> {
 /// Without the fields that tell of this server's address and of a runtime's health.
 fn lasting(mut answer: Value) -> Value {
     if let Some(runtime) = answer.as_object_mut().filter(|object| object.contains_key("container_id")) {
-        runtime.retain(|name, _| name != "url" && name != "status");
+        runtime.retain(|name, _| !matches!(&**name, "url" | "status" | "unsaved_actions" | "history_bytes"));
     }
     answer
 }
 
 /// An agent's conversation whose log has every kind of event.
 async fn eventful(server: &TestServer, model: &Model, runtime: &Sandbox) -> Result<Sandbox> {
-    let more = json!({"runtime_id": runtime.id, "tags": {"ship": "船"}, "secrets": {"TOKEN": SECRET}});
+    let more = json!({
+        "runtime_id": runtime.id,
+        "tags": {"ship": "船"},
+        "secrets": {"TOKEN": SECRET},
+        "agent": {"llm": model.llm(KEY), "tools": [{"name": "terminal"}, {"name": "file_editor"}, {"name": "task_tool_set"}]},
+        "agent_definitions": [{"name": "hand", "tools": ["terminal"], "system_prompt": "Haul."}],
+        "hook_config": {"session_start": [{"hooks": [{"command": "true"}]}]},
+    });
     let conversation = model.conversation(server, more).await?;
     conversation.command("confirmation_policy", json!({"policy": {"kind": "NeverConfirm"}})).await?;
     conversation.tell("The first task.").await?;
     conversation.ends("finished").await?;
     conversation.command("condense", json!({})).await?;
     conversation.kill_container().await?;
-    conversation.sh("echo $TOKEN").await?;
+    conversation.sh("echo $TOKEN; curl --silent http://refused.test/").await?;
+    let seq = &conversation.state().await?["last_seq"];
+    conversation.command("rewind", json!({"seq": seq, "files": false})).await?;
 
     (0..2).for_each(|_| model.refuse(503, "Overloaded", Some(1)));
     conversation.tell("The second task.").await?;
@@ -70,13 +80,16 @@ async fn write(folder: &Path) -> Result<()> {
     let settings = with_keys(TestServer::docker()).env("LIFEBOAT_PROVIDER_RECOVERY_MAX_ATTEMPTS_PER_RUN", 1);
     let server = settings.start().await?;
     let edit = calls(&[("file_editor", json!({"command": "create", "path": "note", "file_text": "ahoy"}))]);
-    let model = Model::start([terminal("echo one"), edit, terminal("false")]).await?;
-    let spec =
-        json!({"memory_mb": 256, "network": "none", "labels": {"a": "b"}, "env": {"A": "b"}, "persist": ["/kept"]});
+    let task = calls(&[("task", json!({"prompt": "Port", "subagent_type": "hand"}))]);
+    let model = Model::start([terminal("echo one"), edit, terminal("false"), task]).await?;
+    model.when_asked("Port", [terminal("true")]);
+    let spec = json!({"memory_mb": 256, "network": {"allow": []}, "labels": {"a": "b"}, "env": {"A": "b"}, "persist": ["/kept"]});
     let mut requests = vec![json!({"path": "/api/runtimes", "body": spec})];
     let made = send(&server, &requests[0]).await?.ok()?;
-    let (id, key) = (text(&made, "id").to_owned(), text(&made, "key"));
-    let (path, own) = (format!("/api/runtimes/{id}"), format!("/r/{id}"));
+    let id = text(&made, "id").to_owned();
+    let key = text(&made, "key");
+    let path = format!("/api/runtimes/{id}");
+    let own = format!("/r/{id}");
     let runtime = Sandbox { api: server.api.clone(), id: id.clone(), runtime_id: id, path: path.clone() };
 
     let agent = eventful(&server, &model, &runtime).await?;
@@ -117,7 +130,8 @@ async fn write(folder: &Path) -> Result<()> {
         request["answer"] = lasting(send(&server, request).await?.ok().with_context(|| request.to_string())?);
     }
     let lines: Vec<_> = requests.iter().map(Value::to_string).collect();
-    let (agent, instance) = (json!(agent.id), json!(server.instance));
+    let agent = json!(agent.id);
+    let instance = json!(server.instance);
     let known = format!("{{\"instance\":{instance},\"agent\":{agent},\"requests\":[\n{}\n]}}\n", lines.join(",\n"));
     std::fs::write(folder.join("answers.json"), known)?;
     let mut backup = Command::from(lifeboat(server.directory()));
@@ -139,7 +153,8 @@ async fn opens_whole(folder: &Path) -> Result<()> {
         assert!(has(&answer, &request["answer"]), "{}: expected {request}\n got {answer}", folder.display());
     }
 
-    let (id, model) = (text(&known, "agent").to_owned(), Model::start([]).await?);
+    let id = text(&known, "agent").to_owned();
+    let model = Model::start([]).await?;
     let path = format!("/api/conversations/{id}");
     let agent = Sandbox { api: server.api.clone(), id, runtime_id: String::new(), path };
     agent.command("switch_llm", json!({"llm": model.llm(KEY)})).await?;

@@ -15,10 +15,12 @@ const ROUNDS: usize = 1000;
 const SLOW_ROUNDS: usize = 40;
 
 pub async fn shell() -> Result<Vec<Row>> {
-    let (server, peer) = (TestServer::docker().start().await?, Peer::swerex().await?);
+    let server = TestServer::docker().start().await?;
+    let peer = Peer::swerex().await?;
     let sandbox = server.conversation(json!({})).await?;
     let echoes = samples(ROUNDS, async || echo(&sandbox).await).await?;
-    let (p50, p99) = (percentile(echoes.clone(), 50)?, percentile(echoes, 99)?);
+    let p50 = percentile(echoes.clone(), 50)?;
+    let p99 = percentile(echoes, 99)?;
     let saving = median(ROUNDS, async || check(&sandbox.sh("echo $((answer = 42))").await?)).await?;
     let theirs = median(SLOW_ROUNDS, async || session_echo(&peer.api).await).await?;
     Ok(vec![
@@ -34,7 +36,8 @@ async fn session_echo(api: &Api) -> Result<()> {
 }
 
 pub async fn swerex_dialect() -> Result<Vec<Row>> {
-    let (server, peer) = (TestServer::docker().start().await?, Peer::swerex().await?);
+    let server = TestServer::docker().start().await?;
+    let peer = Peer::swerex().await?;
     swerex_call(&server, "/create_session", json!({"session_type": "bash"})).await?;
     let ours = median(ROUNDS, async || session_echo(&server).await).await?;
     let row = Row::new("`echo` through the SWE-ReX dialect, p50", Target::TimesFaster(100.0), ours);
@@ -65,7 +68,8 @@ pub async fn floors() -> Result<Vec<Row>> {
 pub async fn exec() -> Result<Vec<Row>> {
     let server = TestServer::docker().start().await?;
     let sandbox = server.conversation(json!({})).await?;
-    let (action, container) = (json!({"kind": "exec", "argv": ["echo", "42"]}), sandbox.container().await?);
+    let action = json!({"kind": "exec", "argv": ["echo", "42"]});
+    let container = sandbox.container().await?;
     let ours = median(ROUNDS, async || check(text(&sandbox.act(action.clone()).await?, "stdout"))).await?;
     let engine = median(SLOW_ROUNDS, async || check(&docker(&["exec", &container, "echo", "42"]).await?)).await?;
     Ok(vec![Row::new("One `exec`, p50", Target::TimesFaster(25.0), ours).beside("`docker exec`", engine)])

@@ -33,16 +33,16 @@ const READ_PAUSE: Duration = Duration::from_millis(5);
 const QUIET: Duration = Duration::from_secs(3);
 
 /// Lifeboat and the peer, each after one short run, so that neither is timed while it loads.
-struct Rivals {
+struct BothServers {
     ours: TestServer,
     theirs: Peer,
 }
 
-impl Rivals {
+impl BothServers {
     async fn start() -> Result<Self> {
-        let rivals = Self { ours: TestServer::docker().start().await?, theirs: Peer::agent_server().await? };
-        rivals.each(async |api| whole_run(api, 1).await).await?;
-        Ok(rivals)
+        let servers = Self { ours: TestServer::docker().start().await?, theirs: Peer::agent_server().await? };
+        servers.each(async |api| whole_run(api, 1).await).await?;
+        Ok(servers)
     }
 
     async fn each<T>(&self, measure: impl AsyncFn(&Api) -> Result<T>) -> Result<(T, T)> {
@@ -84,8 +84,10 @@ fn completion(step: usize, steps: usize) -> Value {
 
 impl Run {
     async fn create(api: &Api, steps: usize) -> Result<Self> {
-        let (requests, (finish, finishing)) = (Arc::<Mutex<Vec<_>>>::default(), watch::channel(false));
-        let (seen, listener) = (requests.clone(), TcpListener::bind("127.0.0.1:0").await?);
+        let requests = Arc::<Mutex<Vec<_>>>::default();
+        let (finish, finishing) = watch::channel(false);
+        let seen = requests.clone();
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
         let base_url = format!("http://{}/v1", listener.local_addr()?);
         let answer = move |body: Bytes| {
             let mut seen = seen.lock();
@@ -155,10 +157,10 @@ async fn whole_run(api: &Api, steps: usize) -> Result<(Duration, Vec<Instant>)> 
 }
 
 pub async fn steps() -> Result<Vec<Row>> {
-    let rivals = Rivals::start().await?;
+    let servers = BothServers::start().await?;
     let step = async |api: &Api| anyhow::Ok(whole_run(api, SHORT).await?.0 / SHORT as u32);
-    let short = medians(RUNS, async || Ok(rivals.each(step).await?.into())).await?.into();
-    let late = rivals.each(async |api| {
+    let short = medians(RUNS, async || Ok(servers.each(step).await?.into())).await?.into();
+    let late = servers.each(async |api| {
         let (_, calls) = whole_run(api, LONG).await?;
         percentile(calls[LONG - LAST..].windows(2).map(|pair| pair[1] - pair[0]).collect(), 50)
     });
@@ -187,7 +189,8 @@ async fn together(api: &Api, meanwhile: impl AsyncFnOnce(&[Run])) -> Result<Dura
 
 /// The slowest reads while the agents work, and how many answers were bad.
 async fn reads(api: &Api) -> Result<(Duration, usize)> {
-    let (mut samples, mut bad) = (Vec::new(), 0);
+    let mut samples = Vec::new();
+    let mut bad = 0;
     together(api, async |runs| {
         for run in runs.iter().cycle() {
             let started = Instant::now();
@@ -203,9 +206,9 @@ async fn reads(api: &Api) -> Result<(Duration, usize)> {
 }
 
 pub async fn crowd() -> Result<Vec<Row>> {
-    let rivals = Rivals::start().await?;
-    let (ours, theirs) = rivals.each(async |api| together(api, async |_| std::future::pending().await).await).await?;
-    let ((our_read, our_bad), (their_read, their_bad)) = rivals.each(reads).await?;
+    let servers = BothServers::start().await?;
+    let (ours, theirs) = servers.each(async |api| together(api, async |_| std::future::pending().await).await).await?;
+    let ((our_read, our_bad), (their_read, their_bad)) = servers.each(reads).await?;
     let count = |bad: usize| Figure { value: bad as f64, unit: "answers" };
     let name =
         format!("{AGENTS} agents at once, time a step (Lifeboat makes {:.0} a second)", 1.0 / ours.as_secs_f64());
@@ -217,7 +220,7 @@ pub async fn crowd() -> Result<Vec<Row>> {
 }
 
 pub async fn idle() -> Result<Vec<Row>> {
-    let Rivals { ours, theirs } = Rivals::start().await?;
+    let BothServers { ours, theirs } = BothServers::start().await?;
     sleep(QUIET).await;
     let row = Row::new("Memory of an idle server, after one run", Target::Within(0.1), memory_of(ours.pid(), "VmRSS")?);
     Ok(vec![row.beside(PEER, memory_of(theirs.pid()?, "VmRSS")?)])

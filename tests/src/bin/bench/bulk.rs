@@ -35,7 +35,8 @@ fn reconnected(api: &Api, method: Method, path: &str) -> Result<RequestBuilder> 
 /// The time until the answer's last byte. It is checked off the clock.
 async fn exchange(request: RequestBuilder, is_right: impl Fn(&Reply) -> bool) -> Result<Duration> {
     let started = Instant::now();
-    let (reply, took) = (request.reply().await?, started.elapsed());
+    let reply = request.reply().await?;
+    let took = started.elapsed();
     ensure!(reply.status == 200 && is_right(&reply), "a wrong answer, {}: {:.300}", reply.status, reply.text());
     Ok(took)
 }
@@ -50,7 +51,8 @@ fn rows(name: &str, [as_swerex, swerex, as_openhands, openhands]: [Duration; 4])
 }
 
 pub async fn files() -> Result<Vec<Row>> {
-    let ((server, swerex, openhands), folder) = (servers().await?, tempfile::tempdir()?);
+    let (server, swerex, openhands) = servers().await?;
+    let folder = tempfile::tempdir()?;
     let outside = folder.path().join("file").display().to_string();
     let path = |api: &Api| if api.url == server.url { "/workspace/file" } else { outside.as_str() };
     let content: String = (0..FILE_BYTES / 16).map(|_| format!("{:016x}", rand::random::<u64>())).collect();

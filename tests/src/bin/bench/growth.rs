@@ -39,7 +39,8 @@ async fn tenfold(
         let mut server = TestServer::docker().start().await?;
         Ok((job(&mut server, size).await?, memory_of(server.pid(), "VmHWM")?))
     };
-    let (small, large) = (measure(usual).await?, measure(10 * usual).await?);
+    let small = measure(usual).await?;
+    let large = measure(10 * usual).await?;
     Ok([
         Row::new(format!("{} {unit}: {what}", 10 * usual), time, large.0).beside("a tenth as much", small.0),
         Row::new("The server's peak memory", memory, large.1).beside("a tenth as much", small.1),
@@ -48,7 +49,8 @@ async fn tenfold(
 
 /// An action, a snapshot and the last page.
 async fn everyday(sandbox: &Sandbox) -> Result<[Duration; 3]> {
-    let (action, snapshot) = (timed(echo(sandbox)).await?, timed(sandbox.api.get(&sandbox.path)).await?);
+    let action = timed(echo(sandbox)).await?;
+    let snapshot = timed(sandbox.api.get(&sandbox.path)).await?;
     let after = sandbox.state().await?["last_seq"].as_u64().unwrap_or(0).saturating_sub(PAGE as u64);
     Ok([action, snapshot, timed(sandbox.api.get(&format!("{}/log?after={after}", sandbox.path))).await?])
 }
@@ -84,7 +86,8 @@ async fn output(server: &mut TestServer, megabytes: usize) -> Result<Duration> {
 }
 
 async fn file(server: &mut TestServer, megabytes: usize) -> Result<Duration> {
-    let (sandbox, megabyte) = (server.runtime(json!({})).await?, Bytes::from(vec![7; 1_000_000]));
+    let sandbox = server.runtime(json!({})).await?;
+    let megabyte = Bytes::from(vec![7; 1_000_000]);
     median(BULK_ROUNDS, async || {
         let pieces = stream::repeat(megabyte.clone()).take(megabytes).map(anyhow::Ok);
         sandbox.upload("file", Body::wrap_stream(pieces)).await?;
@@ -97,7 +100,8 @@ async fn file(server: &mut TestServer, megabytes: usize) -> Result<Duration> {
 }
 
 async fn subscribers(server: &mut TestServer, count: usize) -> Result<Duration> {
-    let (sandbox, mut followers) = (server.conversation(json!({})).await?, Vec::new());
+    let sandbox = server.conversation(json!({})).await?;
+    let mut followers = Vec::new();
     for _ in 0..count {
         followers.push(sandbox.follow(None).await?);
     }

@@ -6,10 +6,14 @@ mod actions;
 mod agents;
 mod bulk;
 mod containers;
+mod e2b;
 mod growth;
+mod history;
 mod measure;
 mod memory;
+mod network;
 mod peer;
+mod projects;
 mod replicas;
 mod report;
 mod row;
@@ -29,18 +33,26 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("floors", || Box::pin(actions::floors())),
     ("swerex-echo", || Box::pin(actions::swerex_dialect())),
     ("exec", || Box::pin(actions::exec())),
+    ("e2b", || Box::pin(e2b::command())),
     ("python", || Box::pin(actions::python())),
     ("postgres", || Box::pin(replicas::postgres())),
     ("agent-steps", || Box::pin(agents::steps())),
     ("agent-crowd", || Box::pin(agents::crowd())),
     ("files", || Box::pin(bulk::files())),
     ("output", || Box::pin(bulk::output())),
+    ("policy", || Box::pin(network::policy())),
     ("ready", || Box::pin(starts::ready())),
     ("create", || Box::pin(containers::create())),
     ("pool", || Box::pin(starts::pool())),
     ("fork", || Box::pin(starts::fork())),
+    ("project", || Box::pin(projects::ready())),
     ("restart", || Box::pin(containers::restart())),
     ("migrate", || Box::pin(containers::migrate())),
+    ("history-echo", || Box::pin(history::echoes())),
+    ("history-save", || Box::pin(history::save_and_rewind())),
+    ("history-task", || Box::pin(history::task())),
+    ("history-fork", || Box::pin(history::fork())),
+    ("history-memory", || Box::pin(history::memory())),
     ("idle", || Box::pin(memory::idle())),
     ("agent-idle", || Box::pin(agents::idle())),
     ("fleet", || Box::pin(memory::fleet())),
@@ -66,7 +78,8 @@ async fn run(options: Options) -> Result<()> {
         Rlimit { current: getrlimit(Resource::Nofile).maximum, ..getrlimit(Resource::Nofile) },
     )?;
     let format = "{{.NCPU}} cores, and Docker {{.ServerVersion}} with {{.Driver}} and cgroup v{{.CgroupVersion}}";
-    let (machine, mut rows) = (docker(&["info", "--format", format]).await?, Vec::new());
+    let machine = docker(&["info", "--format", format]).await?;
+    let mut rows = Vec::new();
     println!("`{}` on {machine}\n\n{}", binary().display(), row::HEADER);
     for (name, benchmark) in BENCHMARKS {
         if options.only.is_empty() || options.only.iter().any(|only| only == name) {

@@ -28,7 +28,8 @@ const UNAFFECTED_MS: f64 = 50.0;
 
 /// Each server has one shell open.
 pub async fn idle() -> Result<Vec<Row>> {
-    let (server, peer) = (TestServer::docker().start().await?, Peer::swerex().await?);
+    let server = TestServer::docker().start().await?;
+    let peer = Peer::swerex().await?;
     let sandbox = server.conversation(json!({})).await?;
     let guest = Figure::megabytes(megabytes_in(&sandbox.sh("cat /proc/1/status").await?, "VmRSS")?);
     sleep(QUIET).await;
@@ -58,7 +59,8 @@ pub async fn fleet() -> Result<Vec<Row>> {
 }
 
 async fn slowest_echoes(sandbox: &Sandbox, period: Duration) -> Result<Duration> {
-    let (end, mut samples) = (Instant::now() + period, Vec::new());
+    let end = Instant::now() + period;
+    let mut samples = Vec::new();
     while Instant::now() < end {
         samples.push(timed(echo(sandbox)).await?);
         sleep(PROBE_PAUSE).await;
@@ -73,7 +75,8 @@ pub async fn flood() -> Result<Vec<Row>> {
         ("as an `exec`", json!({"kind": "exec", "argv": ["yes"], "timeout": FLOOD.as_secs()})),
     ] {
         let server = TestServer::docker().start().await?;
-        let (flooded, bystander) = (server.conversation(json!({})).await?, server.conversation(json!({})).await?);
+        let flooded = server.conversation(json!({})).await?;
+        let bystander = server.conversation(json!({})).await?;
         echo(&bystander).await?;
         let quiet = slowest_echoes(&bystander, QUIET).await?;
         let (observation, meanwhile) = tokio::try_join!(flooded.act(action), slowest_echoes(&bystander, FLOOD))?;

@@ -29,13 +29,15 @@ pub struct Peer {
 impl Peer {
     /// Starts `program` of `tests/peers/{name}.txt`. `finish` gets its command and the key that it must ask for.
     pub async fn start(name: &str, program: &str, finish: impl FnOnce(&mut Command, &str)) -> Result<Self> {
-        let (home, key) = (tempfile::tempdir()?, uuid::Uuid::new_v4().to_string());
+        let home = tempfile::tempdir()?;
+        let key = uuid::Uuid::new_v4().to_string();
         let mut command = python_command(&venv(&format!("tests/peers/{name}.txt")).await?, program, home.path())?;
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
         command.args(["--host", "127.0.0.1", "--port", &port.to_string()]);
         finish(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()), &key);
         let api = Api::new(format!("http://127.0.0.1:{port}"), key)?;
-        let (started, process) = (Instant::now(), command.spawn()?);
+        let started = Instant::now();
+        let process = command.spawn()?;
         in_time(name, async {
             while TcpStream::connect(("127.0.0.1", port)).is_err() {
                 sleep(Duration::from_millis(5)).await;

@@ -10,8 +10,10 @@ use crate::{
 const ROUNDS: usize = 1000;
 
 pub async fn postgres() -> Result<Vec<Row>> {
-    let (alone, replicas) = (TestServer::docker().start().await?, Replicas::start(TestServer::docker()).await?);
-    let (on_sqlite, direct) = (alone.conversation(json!({})).await?, replicas.holder.conversation(json!({})).await?);
+    let alone = TestServer::docker().start().await?;
+    let replicas = Replicas::start(TestServer::docker()).await?;
+    let on_sqlite = alone.conversation(json!({})).await?;
+    let direct = replicas.holder.conversation(json!({})).await?;
     let forwarded = Sandbox { api: replicas.standby.api.clone(), ..direct.clone() };
     let round =
         async || Ok([timed(echo(&on_sqlite)).await?, timed(echo(&direct)).await?, timed(echo(&forwarded)).await?]);

@@ -28,9 +28,11 @@ pub fn write(machine: &str, rows: &[Row]) -> Result<()> {
 /// A pair of bars for each row that is meant to be many times faster, to the scale of the longer one.
 fn plot(rows: &[Row]) -> Result<String> {
     let races = rows.iter().filter(|row| matches!(row.target, Target::TimesFaster(_)));
-    let (mut shapes, mut top) = (String::new(), 12.0);
+    let mut shapes = String::new();
+    let mut top = 12.0;
     for (row, (peer, theirs)) in races.filter_map(|row| Some((row, row.beside?))) {
-        let (name, times) = (row.name.replace('`', ""), theirs.value / row.ours.value);
+        let name = row.name.replace('`', "");
+        let times = theirs.value / row.ours.value;
         writeln!(shapes, r#"<text class="name" x="12" y="{}">{name}: {times:.0}× faster</text>"#, top + 14.0)?;
         let mut bar = |class: &str, who: &str, figure: Figure, y: f64| {
             let length = BAR * figure.value / theirs.value.max(row.ours.value);

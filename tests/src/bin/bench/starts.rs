@@ -17,7 +17,8 @@ use crate::{
 
 /// On a new data directory, until `/ready` has answered, which takes an answer of the engine's too.
 async fn our_startup() -> Result<Duration> {
-    let (directory, started) = (tempfile::tempdir()?, Instant::now());
+    let directory = tempfile::tempdir()?;
+    let started = Instant::now();
     let mut command = lifeboat(directory.path());
     let mut server =
         command.args(["serve", "--port", "0", "--data-dir", ".", "--image", DEBIAN]).stdout(Stdio::piped()).spawn()?;

@@ -1,4 +1,4 @@
-//! One visit of each kind of client: it makes a sandbox, works in it, and deletes it.
+//! One session of each kind of client: it makes a sandbox, works in it, and deletes it.
 
 use std::time::Duration;
 
@@ -20,26 +20,26 @@ const STEPS: usize = 40;
 const PAUSE: Duration = Duration::from_millis(150);
 const COMMAND: &str = "seq 2000 | tee numbers; sleep 0.1";
 
-type Client = for<'a> fn(&'a Visit<'a>) -> LocalBoxFuture<'a, Result<()>>;
+type Client = for<'a> fn(&'a Session<'a>) -> LocalBoxFuture<'a, Result<()>>;
 
 pub const CLIENTS: [(&str, Client); 6] = [
-    ("native", |visit| Box::pin(visit.native(json!({"runtime": {}})))),
-    ("native, on one runtime", |visit| Box::pin(visit.native(json!({"runtime_id": visit.resident.id})))),
-    ("agent", |visit| Box::pin(visit.agent())),
-    ("SWE-ReX", |visit| Box::pin(visit.swerex())),
-    ("OpenHands V0, by the Remote Runtime API", |visit| Box::pin(visit.v0())),
-    ("OpenHands V1 workspace", |visit| Box::pin(visit.v1())),
+    ("native", |session| Box::pin(session.native(json!({"runtime": {}})))),
+    ("native, on one runtime", |session| Box::pin(session.native(json!({"runtime_id": session.lasting.id})))),
+    ("agent", |session| Box::pin(session.agent())),
+    ("SWE-ReX", |session| Box::pin(session.swerex())),
+    ("OpenHands V0, by the Remote Runtime API", |session| Box::pin(session.v0())),
+    ("OpenHands V1 workspace", |session| Box::pin(session.v1())),
 ];
 
-pub struct Visit<'a> {
+pub struct Session<'a> {
     pub api: &'a Api,
     /// A runtime that lasts the whole run.
-    pub resident: &'a Sandbox,
+    pub lasting: &'a Sandbox,
     pub name: &'static str,
     pub tally: &'a Tally,
 }
 
-impl Visit<'_> {
+impl Session<'_> {
     /// Resends while the server is away. A fault may show in the answer, but never as an internal error.
     async fn call(&self, method: Method, path: &str, body: &Value) -> Result<(u16, Value)> {
         let id = uuid::Uuid::new_v4().to_string();

@@ -29,13 +29,14 @@ fn entries(folder: String) -> Result<f64> {
 }
 
 impl Levels {
-    pub async fn measure(server: &TestServer, label: &str, resident: &str) -> Result<Self> {
-        let (pid, filter) = (server.pid(), format!("label={label}"));
+    pub async fn measure(server: &TestServer, label: &str, lasting: &str) -> Result<Self> {
+        let pid = server.pid();
+        let filter = format!("label={label}");
         let count = async |list: &[&str]| {
             anyhow::Ok(docker(&[list, &["--quiet", "--filter", &filter]].concat()).await?.lines().count() as f64)
         };
         let files = fs::read_dir(server.data_dir())?.flatten().filter_map(|file| file.metadata().ok());
-        let guest = inspect(resident).await?["State"]["Pid"].to_string().parse()?;
+        let guest = inspect(lasting).await?["State"]["Pid"].to_string().parse()?;
         Ok(Self([
             process::megabytes(pid, "VmRSS")?,
             entries(format!("/proc/{pid}/fd"))?,

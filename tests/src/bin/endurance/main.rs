@@ -23,7 +23,7 @@ use rand::seq::IndexedRandom;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
-    clients::{CLIENTS, Visit},
+    clients::{CLIENTS, Session},
     levels::Levels,
 };
 
@@ -47,12 +47,12 @@ impl Tally {
     }
 }
 
-/// Spares the container named `resident`, whose guest would otherwise never grow old.
-async fn strike(label: &str, resident: &str, tally: &Tally) -> Result<()> {
+/// Spares the container named `lasting`, whose guest would otherwise never grow old.
+async fn inject_fault(label: &str, lasting: &str, tally: &Tally) -> Result<()> {
     sleep(Duration::from_millis(rand::random_range(0..LONGEST_PAUSE_MS))).await;
     let running =
         docker(&["ps", "--quiet", "--filter", &format!("label={label}"), "--filter", "status=running"]).await?;
-    let victims: Vec<_> = running.lines().filter(|id| !resident.starts_with(id)).collect();
+    let victims: Vec<_> = running.lines().filter(|id| !lasting.starts_with(id)).collect();
     if let Some((victim, fault)) = victims.choose(&mut rand::rng()).zip(FAULTS.choose(&mut rand::rng()))
         && docker(&[fault, &[*victim][..]].concat()).await.is_ok()
     {
@@ -61,19 +61,22 @@ async fn strike(label: &str, resident: &str, tally: &Tally) -> Result<()> {
     Ok(())
 }
 
-async fn endure(server: &mut TestServer, length: Duration, tally: &Tally) -> Result<Vec<Levels>> {
-    let (api, label) = (server.api.clone(), format!("lifeboat.instance={}", server.instance));
-    let resident = api.runtime(json!({})).await?;
-    let (container, started, over) = (resident.container().await?, Instant::now(), Cell::new(false));
-    let visits = try_join_all(CLIENTS.iter().map(async |&(name, client)| {
+async fn run(server: &mut TestServer, length: Duration, tally: &Tally) -> Result<Vec<Levels>> {
+    let api = server.api.clone();
+    let label = format!("lifeboat.instance={}", server.instance);
+    let lasting = api.runtime(json!({})).await?;
+    let container = lasting.container().await?;
+    let started = Instant::now();
+    let over = Cell::new(false);
+    let sessions = try_join_all(CLIENTS.iter().map(async |&(name, client)| {
         while !over.get() {
-            client(&Visit { api: &api, resident: &resident, name, tally }).await?;
+            client(&Session { api: &api, lasting: &lasting, name, tally }).await?;
         }
         anyhow::Ok(())
     }));
     let faults = async {
         while !over.get() {
-            strike(&label, &container, tally).await?;
+            inject_fault(&label, &container, tally).await?;
         }
         anyhow::Ok(())
     };
@@ -90,20 +93,21 @@ async fn endure(server: &mut TestServer, length: Duration, tally: &Tally) -> Res
         over.set(true);
         Ok(history)
     };
-    let (_, (), history) = tokio::try_join!(visits, faults, watch)?;
+    let (_, (), history) = tokio::try_join!(sessions, faults, watch)?;
     let runtimes = api.items("/api/runtimes").await?;
-    ensure!(runtimes.iter().map(|runtime| text(runtime, "id")).eq([&resident.id]), "left behind: {runtimes:?}");
-    api.delete(&resident.path).await?.ok()?;
+    ensure!(runtimes.iter().map(|runtime| text(runtime, "id")).eq([&lasting.id]), "left behind: {runtimes:?}");
+    api.delete(&lasting.path).await?.ok()?;
     eventually("nothing is left in the engine", async || Ok(docker::labelled(&label)?.is_empty())).await?;
     Ok(history)
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let (length, tally) = (Duration::from_secs(60 * Options::parse().minutes), Tally::default());
+    let length = Duration::from_secs(60 * Options::parse().minutes);
+    let tally = Tally::default();
     let mut server = TestServer::docker().env("LIFEBOAT_PROVIDER_RECOVERY_TRANSIENT_DELAY_SECONDS", 1).start().await?;
     let outcome = tokio::select! {
-        outcome = endure(&mut server, length, &tally) => outcome,
+        outcome = run(&mut server, length, &tally) => outcome,
         _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
     };
     let history = outcome.inspect_err(|_| eprintln!("{}", server.output()))?;

@@ -1,0 +1,1 @@
+from e2b_support import own, shared  # noqa: F401

@@ -64,8 +64,9 @@ impl Scratch {
         self.check(&actions, "The work goes on.").await?;
         println!("   new container {:.12}", container());
 
-        println!("\n4. The engine is wiped: the container goes, and its volumes with it.");
-        runtime.steps().await?;
+        println!("\n4. The container is stopped, and the engine is wiped: it goes, and its volumes with it.");
+        // The recovery of a running one would take the volumes before they could be removed.
+        runtime.stop().await?;
         engine.remove(Owner::Runtime(runtime.id())).await?;
         let sound = self.check(&actions, "Every file came back from the history.").await?;
 

@@ -7,7 +7,7 @@
 //! ```
 
 use std::{
-    fs::{self, DirBuilder},
+    fs::{self, DirBuilder, File},
     io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
@@ -17,6 +17,7 @@ use std::{
 use lifeboat_protocol::{Code, Error, Result, RuntimeId};
 
 use super::process;
+use crate::engine::blocking;
 
 pub const SOCKET: &str = "guest.sock";
 
@@ -52,6 +53,13 @@ impl Folder {
     pub fn pid_file(&self) -> Option<PathBuf> {
         let mut files = fs::read_dir(self.control()).ok()?.flatten().map(|entry| entry.path());
         files.find(|file| file.extension().is_some_and(|ending| ending == "pid"))
+    }
+
+    /// Held while processes are ended or a guest is started, or the one could meet the other. `None` with no folder.
+    pub async fn lock(&self) -> Result<Option<File>> {
+        let Ok(folder) = File::open(&self.path) else { return Ok(None) };
+        let path = self.path.clone();
+        blocking(move || folder.lock().map(|()| Some(folder)).map_err(at(&path))).await
     }
 
     pub fn end_processes(&self) -> Result<()> {

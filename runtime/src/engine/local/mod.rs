@@ -207,6 +207,7 @@ impl Engine for Local {
         refuse_limits(plan.spec)?;
         let folder = self.folder(plan.runtime);
         let working_dir = PathBuf::from(&plan.layout.working_dir);
+        let _alone = folder.lock().await?;
         blocking(move || {
             if let Some(leftover) = folder.pid_file() {
                 folder.end_processes()?;
@@ -224,6 +225,7 @@ impl Engine for Local {
 
     async fn start(&self, container: &str) -> Result<()> {
         let folder = self.existing(container)?;
+        let _alone = folder.lock().await?;
         if process::guest(container.as_ref(), folder.runtime).is_some() {
             return Ok(());
         }
@@ -285,14 +287,14 @@ impl Engine for Local {
     }
 
     async fn kill(&self, container: &str) -> Result<()> {
-        match self.folder_of(container) {
-            Some(folder) => blocking(move || folder.end_processes()).await,
-            None => Ok(()),
-        }
+        let Some(folder) = self.folder_of(container) else { return Ok(()) };
+        let _alone = folder.lock().await?;
+        blocking(move || folder.end_processes()).await
     }
 
     async fn remove_container(&self, container: &str) -> Result<()> {
         let Some(folder) = self.folder_of(container) else { return Ok(()) };
+        let _alone = folder.lock().await?;
         fs::remove_file(container).map_err(at(container.as_ref()))?;
         blocking(move || folder.end_processes()).await
     }

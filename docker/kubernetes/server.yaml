@@ -48,6 +48,7 @@ spec:
             - { name: LIFEBOAT_ENGINE, value: kubernetes }
             - { name: LIFEBOAT_KUBERNETES_NAMESPACE, value: lifeboat-sandboxes }
             - { name: LIFEBOAT_KUBERNETES_GUEST_IMAGE, value: lifeboat }
+            - { name: DOCKER_CONFIG, value: /etc/registries }
             - name: POD_IP
               valueFrom:
                 fieldRef: { fieldPath: status.podIP }
@@ -79,9 +80,16 @@ spec:
           volumeMounts:
             - { name: data, mountPath: /data }
             - { name: tmp, mountPath: /tmp }
+            - { name: registries, mountPath: /etc/registries, readOnly: true }
       volumes:
         - { name: data, emptyDir: {} }
         - { name: tmp, emptyDir: {} }
+        # Logins, to read the entrypoints of private images and to push builds.
+        - name: registries
+          secret:
+            secretName: lifeboat-registries
+            optional: true
+            items: [{ key: .dockerconfigjson, path: config.json }]
 ---
 apiVersion: v1
 kind: Service

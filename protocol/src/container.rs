@@ -115,6 +115,14 @@ pub struct HealthCheck {
 }
 
 impl HealthCheck {
+    /// An image's interval, timeout and start period are in nanoseconds, and 0 is unset.
+    pub fn of_image(test: Vec<String>, times: [Option<i64>; 3], retries: Option<i64>) -> Self {
+        let [interval_seconds, timeout_seconds, start_period_seconds] =
+            times.map(|time| time.filter(|time| *time > 0).map(|time| time as f64 / 1e9));
+        let retries = retries.and_then(|count| count.try_into().ok()).filter(|count| *count > 0);
+        Self { test, interval_seconds, timeout_seconds, start_period_seconds, retries }
+    }
+
     pub fn over(self, image: Self) -> Self {
         Self {
             test: if self.test.is_empty() { image.test } else { self.test },

@@ -21,6 +21,8 @@ pub const REVISION: u32 = 1;
 
 /// The first byte from a bridge to a guest's socket, once it has connected.
 pub const BRIDGE_READY: u8 = b'\n';
+/// What the init container of a pod reports once the guest is on the claim.
+pub const GUEST_IS_KEPT: &str = "the guest is kept";
 
 pub type PipeId = u32;
 pub type Secrets = BTreeMap<String, String>;

@@ -22,7 +22,7 @@ use lifeboat_kubernetes::Kubernetes;
 use lifeboat_protocol::Code;
 use lifeboat_runtime::{
     Fence,
-    engine::{Engine, Guest, Options, fenced::Fenced, local::Local},
+    engine::{Builder, Engine, Guest, Options, fenced::Fenced, local::Local},
 };
 use lifeboat_store::{Store, Write};
 
@@ -167,6 +167,15 @@ pub fn engine(config: &Config, instance: &str) -> anyhow::Result<Arc<dyn Engine>
     Ok(match config.engine {
         EngineKind::Docker => Arc::new(Docker::new(options, config.projects.addresses()?)?),
         EngineKind::Local => Arc::new(Local::new(options, config.data_dir.join("runtimes"))?),
-        EngineKind::Kubernetes => Arc::new(Kubernetes::new(options, config.kubernetes.clone())),
+        EngineKind::Kubernetes => {
+            let builder = match config.kubernetes.builder.clone() {
+                Some(host) => {
+                    let docker = Docker::at(Some(host), options.clone(), config.projects.addresses()?);
+                    Some(Box::new(docker.context("[kubernetes] builder")?) as Box<dyn Builder>)
+                }
+                None => None,
+            };
+            Arc::new(Kubernetes::new(options, config.kubernetes.clone(), builder))
+        }
     })
 }

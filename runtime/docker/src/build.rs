@@ -20,7 +20,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use lifeboat_protocol::{Code, Result};
-use lifeboat_runtime::engine::{Build, blocking};
+use lifeboat_runtime::engine::{BUILT_PREFIX, Build, blocking};
 use sha2::{Digest, Sha256};
 use tokio::sync::{broadcast, mpsc};
 use uuid::Uuid;
@@ -31,7 +31,6 @@ use crate::{
     context::{digest, relative},
     dockerfile::{self, Base},
     images::{credentials, file_stream, registry},
-    names::IMAGES,
 };
 
 /// A failed step prints its cause last.
@@ -111,7 +110,7 @@ impl Daemon {
                 Err(error) => return Err(error),
             }
         }
-        Ok(format!("{IMAGES}/build:{}", hex::encode(&hash.finalize()[..16])))
+        Ok(format!("{BUILT_PREFIX}{}", hex::encode(&hash.finalize()[..16])))
     }
 
     async fn run_build(

@@ -1,8 +1,12 @@
-//! Finds, pulls and imports images.
+//! Finds, pulls, pushes and imports images.
 
 use std::{collections::HashMap, io, pin::pin, sync::Arc, time::Duration};
 
-use bollard::{auth::DockerCredentials, models::ImageInspect, query_parameters::CreateImageOptions};
+use bollard::{
+    auth::DockerCredentials,
+    models::ImageInspect,
+    query_parameters::{CreateImageOptions, PushImageOptions, TagImageOptions},
+};
 use bytes::Bytes;
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 use futures::{Stream, TryStreamExt, future::ready};
@@ -122,6 +126,25 @@ impl Daemon {
         }
         tracing::info!("pulled {name}");
         Ok(())
+    }
+
+    /// The image keeps only its own name, so that removing that removes it.
+    pub(crate) async fn push(self: &Arc<Self>, name: &str, repository: &str, tag: &str) -> Result<()> {
+        let daemon = self.clone();
+        let [name, repository, tag] = [name, repository, tag].map(str::to_owned);
+        let target = format!("{repository}:{tag}");
+        let step = format!("push image {target}");
+        let key = step.clone();
+        let work = |_| async move {
+            let api = daemon.client.api().await?;
+            let new_name = TagImageOptions { repo: Some(repository.clone()), tag: Some(tag.clone()) };
+            api.quick.tag_image(&name, Some(new_name)).await.to(&step)?;
+            let options = PushImageOptions { tag: Some(tag), ..Default::default() };
+            let updates = api.bulk.push_image(&repository, Some(options), credentials(registry(&target)).await);
+            let pushed = within(BULK_WAIT, &step, async { updates.try_for_each(|_| ready(Ok(()))).await.to(&step) });
+            pushed.await.and(daemon.remove_image(&target).await)
+        };
+        self.shared_work.join(&key, None, work).await
     }
 
     async fn make_stand_in(&self, name: &str) -> Result<()> {

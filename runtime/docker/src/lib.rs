@@ -30,8 +30,8 @@ use futures::stream::BoxStream;
 pub use ipnet::Ipv4Net;
 use lifeboat_protocol::{CheckpointId, Result, RuntimeId, container::HealthCheck, state::RuntimeSpec};
 use lifeboat_runtime::engine::{
-    Build, Connection, ContainerPlan, ContainerState, Created, Engine, Guest, ImageInfo, ImageSettings, Images, Layout,
-    Options, Owner,
+    Build, Builder, Connection, ContainerPlan, ContainerState, Created, Engine, Guest, ImageInfo, ImageSettings,
+    Images, Layout, Options, Owner,
 };
 use parking_lot::Mutex;
 use tokio::{
@@ -116,7 +116,11 @@ impl Engine for Docker {
         true
     }
 
-    fn has_dockers_options(&self) -> bool {
+    fn runs_projects(&self) -> bool {
+        true
+    }
+
+    fn has_option(&self, _name: &str) -> bool {
         true
     }
 
@@ -301,14 +305,14 @@ impl Images for Docker {
     }
 }
 
-/// Docker's times are in nanoseconds, and 0 is unset.
-fn health_check(config: bollard::models::HealthConfig) -> HealthCheck {
-    let seconds = |time: Option<i64>| time.filter(|time| *time > 0).map(|time| time as f64 / 1e9);
-    HealthCheck {
-        test: config.test.unwrap_or_default(),
-        interval_seconds: seconds(config.interval),
-        timeout_seconds: seconds(config.timeout),
-        start_period_seconds: seconds(config.start_period),
-        retries: config.retries.and_then(|count| count.try_into().ok()).filter(|count| *count > 0),
+#[async_trait]
+impl Builder for Docker {
+    async fn push(&self, name: &str, repository: &str, tag: &str) -> Result<()> {
+        self.0.push(name, repository, tag).await
     }
+}
+
+fn health_check(config: bollard::models::HealthConfig) -> HealthCheck {
+    let times = [config.interval, config.timeout, config.start_period];
+    HealthCheck::of_image(config.test.unwrap_or_default(), times, config.retries)
 }

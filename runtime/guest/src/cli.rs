@@ -13,6 +13,9 @@ usage: guest serve --state DIR [--socket PATH] [--fallback] [--exclusive]
        guest file UNDO_DIR <ACTION
        guest scan STATE_DIR
        guest fill STATE_DIR USER [PATH_IN_IMAGE FOLDER]...
+       guest seed PATH_IN_IMAGE FOLDER COMMAND...
+       guest keep FOLDER REPORT COMMAND...
+       guest hosts [LINE]...
        guest open
        guest isolated COMMAND...";
 
@@ -25,6 +28,9 @@ pub enum Command {
     File { undo_dir: PathBuf },
     Scan { state_dir: PathBuf },
     Fill { state_dir: PathBuf, user: String, kept: Vec<(PathBuf, PathBuf)> },
+    Seed { in_image: PathBuf, folder: PathBuf, then: Vec<OsString> },
+    Keep { folder: PathBuf, report: PathBuf, then: Vec<OsString> },
+    Hosts { services: Vec<String> },
     Open,
     Isolated { then: Vec<OsString> },
 }
@@ -48,6 +54,17 @@ impl Command {
                 user: arguments.next()?.into_string().ok()?,
                 kept: std::iter::from_fn(|| Some((arguments.next()?.into(), arguments.next()?.into()))).collect(),
             },
+            "seed" => Self::Seed {
+                in_image: arguments.next()?.into(),
+                folder: arguments.next()?.into(),
+                then: arguments.collect(),
+            },
+            "keep" => Self::Keep {
+                folder: arguments.next()?.into(),
+                report: arguments.next()?.into(),
+                then: arguments.collect(),
+            },
+            "hosts" => Self::Hosts { services: arguments.map(|line| line.into_string().ok()).collect::<Option<_>>()? },
             "open" => Self::Open,
             "isolated" => Self::Isolated { then: arguments.collect() },
             _ => return None,

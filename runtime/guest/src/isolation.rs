@@ -4,12 +4,8 @@
 //! The test is a connection to the API server's Service, whose address every pod is given. Nothing is sent over it.
 
 use std::{
-    env,
-    ffi::OsString,
-    io,
+    env, io,
     net::{SocketAddr, TcpStream},
-    os::unix::process::CommandExt,
-    process::Command,
     thread,
     time::{Duration, Instant},
 };
@@ -27,13 +23,9 @@ pub fn await_open() -> io::Result<()> {
     wait_until(true, "a pod that may reach everything cannot reach the API server, so isolation cannot be tested")
 }
 
-/// Runs another command of the guest's once the pod gets nowhere.
-pub fn await_closed_then(command: &[OsString]) -> io::Result<()> {
-    wait_until(
-        false,
-        "the cluster's network plugin does not enforce NetworkPolicy, so `network` cannot be restricted",
-    )?;
-    Err(Command::new(env::current_exe()?).args(command).exec())
+/// Returns once the pod gets nowhere.
+pub fn await_closed() -> io::Result<()> {
+    wait_until(false, "the cluster's network plugin does not enforce NetworkPolicy, so `network` cannot be restricted")
 }
 
 fn wait_until(is_open: bool, otherwise: &str) -> io::Result<()> {

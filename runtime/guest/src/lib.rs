@@ -43,9 +43,10 @@ mod usage;
 mod users;
 
 use std::{
+    ffi::OsString,
     fs::{self, Permissions},
     io,
-    os::unix::fs::PermissionsExt,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
     path::Path,
     process::ExitCode,
 };
@@ -66,8 +67,15 @@ pub fn main() -> ExitCode {
         Command::File { undo_dir } => file_action::for_a_program(undo_dir),
         Command::Scan { state_dir } => scanning::run_beside_guest(&state_dir),
         Command::Fill { state_dir, user, kept } => pod::fill(&state_dir, &user, &kept),
+        Command::Seed { in_image, folder, then } => pod::seed(&in_image, &folder).and_then(|()| go_on_with(&then)),
+        Command::Keep { folder, report, then } => {
+            // A claim that is full, or that runs no programs, costs only the next pod's quick start.
+            _ = pod::keep_guest(&folder, &report);
+            go_on_with(&then)
+        }
+        Command::Hosts { services } => lifeboat_scanner::set_services("/etc/hosts", &services),
         Command::Open => isolation::await_open(),
-        Command::Isolated { then } => isolation::await_closed_then(&then),
+        Command::Isolated { then } => isolation::await_closed().and_then(|()| go_on_with(&then)),
     };
     match ended {
         Ok(()) => ExitCode::SUCCESS,
@@ -76,6 +84,11 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// Becomes another of the guest's commands.
+fn go_on_with(command: &[OsString]) -> io::Result<()> {
+    Err(std::process::Command::new(std::env::current_exe()?).args(command).exec())
 }
 
 fn serve(options: Options) -> io::Result<()> {

@@ -15,16 +15,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use lifeboat_protocol::message::BRIDGE_READY;
+use lifeboat_protocol::message::{BRIDGE_READY, GUEST_IS_KEPT};
 use rustix::{
     event::{PollFd, PollFlags, poll},
-    fs::{FlockOperation, flock},
+    fs::{Access, FlockOperation, access, flock},
     io::ioctl_fionbio,
     stdio,
 };
 
 use crate::{
-    files::copy_tree,
+    files::{copy_contents, copy_tree},
     stream::{self, Got, Outbox},
     users::User,
 };
@@ -109,6 +109,31 @@ pub fn fill(state_dir: &Path, user: &str, kept: &[(PathBuf, PathBuf)]) -> io::Re
         make().map_err(|error| io::Error::other(format!("cannot keep {}: {error}", in_image.display())))?;
     }
     Ok(())
+}
+
+/// Gives a volume that services share the image's files, unless it has some already.
+pub fn seed(in_image: &Path, folder: &Path) -> io::Result<()> {
+    let turn = File::open(folder)?;
+    _ = flock(&turn, FlockOperation::LockExclusive);
+    if in_image.is_dir() && folder.read_dir()?.next().is_none() {
+        copy_contents(&in_image.canonicalize()?, folder)?;
+    }
+    Ok(())
+}
+
+/// Leaves this program on the claim, from where the next pod can run it with no init container, and reports that.
+pub fn keep_guest(folder: &Path, report: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let draft = folder.join("guest.part");
+    let keep = || {
+        fs::copy(env::current_exe()?, &draft)?;
+        access(&draft, Access::EXEC_OK)?;
+        File::open(&draft)?.sync_all()?;
+        fs::rename(&draft, folder.join("guest"))?;
+        File::open(folder)?.sync_all()
+    };
+    keep().inspect_err(|_: &io::Error| _ = fs::remove_file(&draft))?;
+    fs::write(report, GUEST_IS_KEPT)
 }
 
 #[cfg(test)]

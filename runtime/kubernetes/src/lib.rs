@@ -5,8 +5,12 @@
 
 mod claims;
 mod client;
+mod images;
 mod objects;
+mod options;
 mod pods;
+mod projects;
+mod registry;
 mod settings;
 mod status;
 mod tls;
@@ -14,7 +18,6 @@ mod tls;
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
-    time::Duration,
 };
 
 use async_trait::async_trait;
@@ -25,34 +28,38 @@ use lifeboat_protocol::{
     state::{Network, RuntimeSpec},
 };
 use lifeboat_runtime::engine::{
-    Connection, ContainerPlan, ContainerState, Created, Engine, Guest, ImageSettings, Layout, Options, Owner, Purpose,
+    Builder, Connection, ContainerPlan, ContainerState, Created, Engine, Guest, ImageSettings, Images, Layout, Options,
+    Owner, Purpose,
 };
 use parking_lot::Mutex;
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::time::Instant;
 
 pub use self::settings::Settings;
 use self::{
+    claims::Volume,
     client::{Cluster, Kind, text},
-    objects::{GUEST, Objects, SANDBOX, SETUP, STATE_DIR},
+    images::{Known, PROBE_LIFETIME},
+    objects::{GUEST, Objects, SANDBOX, STATE_DIR},
     status::PodState,
 };
 
-/// How long what a probe found out is believed: a tag can come to mean another image.
-const PROBE_LIFETIME: Duration = Duration::from_secs(300);
 /// Ends the name of a pod for `Purpose::Bare`.
 const BARE: &str = "-bare";
 /// In the order in which they can be removed: a pod must not outlast its policy.
 const KINDS: [Kind; 3] = [Kind::Pod, Kind::Claim, Kind::Policy];
 
-/// An image by its most exact name, and its settings.
-type Image = (String, ImageSettings);
-type Probe = Arc<OnceCell<Image>>;
+/// A pod, and the lines for its project's services that its hosts file was last given.
+type Hosts = Arc<tokio::sync::Mutex<Option<(String, Vec<String>)>>>;
 
 pub struct Kubernetes {
     cluster: Cluster,
     objects: Objects,
     guest: Guest,
-    probes: Mutex<HashMap<String, (Instant, Probe)>>,
+    builder: Option<Box<dyn Builder>>,
+    images: Mutex<HashMap<String, (Instant, Arc<Known>)>>,
+    hosts: Mutex<HashMap<RuntimeId, Hosts>>,
+    /// Claims on which a pod can start with no init container.
+    set_up: Mutex<HashMap<RuntimeId, String>>,
     /// When a pod that was let out last reached the API server.
     open_network_seen: tokio::sync::Mutex<Option<Instant>>,
     /// Pods that were last seen on a node that does not answer. Once they have gone, nothing else says why.
@@ -63,39 +70,23 @@ pub struct Kubernetes {
 
 impl Kubernetes {
     /// Uses the cluster that `KUBECONFIG` names, or the one that the server runs in. It need not be up yet.
-    pub fn new(options: Options, settings: Settings) -> Self {
+    pub fn new(options: Options, settings: Settings, builder: Option<Box<dyn Builder>>) -> Self {
         Self {
             cluster: Cluster::new(settings.namespace.clone()),
             guest: options.guest,
             objects: Objects { instance: options.instance, settings },
-            probes: Default::default(),
+            builder,
+            images: Default::default(),
+            hosts: Default::default(),
+            set_up: Default::default(),
             open_network_seen: Default::default(),
             unreachable: Default::default(),
             unplaceable: Default::default(),
         }
     }
 
-    /// Callers who want the same image share a probe.
-    async fn image(&self, runtime: RuntimeId, image: &str, spec: &RuntimeSpec) -> Result<Image> {
-        let probe = {
-            let mut probes = self.probes.lock();
-            let remembers = self.objects.settings.pull_policy() != Some("Always");
-            probes.retain(|_, (since, _)| remembers && since.elapsed() < PROBE_LIFETIME);
-            probes.entry(image.into()).or_insert_with(|| (Instant::now(), Probe::default())).1.clone()
-        };
-        probe.get_or_try_init(|| self.probe(runtime, image, spec)).await.cloned()
-    }
-
-    /// The pod is left for `create` to remove.
-    async fn probe(&self, runtime: RuntimeId, image: &str, spec: &RuntimeSpec) -> Result<Image> {
-        let name = format!("{}-probe", objects::name(runtime));
-        self.ensure_policy(runtime, spec).await?;
-        self.cluster.create(Kind::Pod, &self.objects.probe(&name, runtime, image, spec)).await?;
-        let pod = self.wait_for_start(&name, has_set_up).await?;
-        let found = serde_json::from_str(text(&status::state_of(&pod, SETUP)["terminated"]["message"]));
-        let unreadable =
-            |fault| Code::EngineRefused.because(format!("the settings of {image} are unreadable: {fault}"));
-        Ok((status::pinned_image(&pod, image), found.map_err(unreadable)?))
+    fn vet_spec(&self, spec: &RuntimeSpec) -> Result<()> {
+        options::vet(spec, self.guest.architecture().unwrap_or_default())
     }
 
     /// A closed pod starts only once it cannot reach the API server. This shows that it otherwise could. The pod is left
@@ -107,7 +98,7 @@ impl Kubernetes {
             let (policy, pod) = self.objects.open_probe(&name, runtime, image, spec);
             self.cluster.create(Kind::Policy, &policy).await?;
             self.cluster.create(Kind::Pod, &pod).await?;
-            self.wait_for_start(&name, has_set_up).await?;
+            self.wait_for_start(&name, status::has_set_up).await?;
             self.cluster.delete(Kind::Policy, &name).await?;
             *seen = Some(Instant::now());
         }
@@ -130,17 +121,8 @@ impl Kubernetes {
     }
 }
 
-fn has_set_up(pod: &serde_json::Value) -> bool {
-    status::state_of(pod, SETUP)["terminated"]["exitCode"] == 0
-}
-
 fn new_pod_name(runtime: RuntimeId) -> String {
     format!("{}-{:08x}", objects::name(runtime), rand::random::<u32>())
-}
-
-fn refuse_pids(spec: &RuntimeSpec) -> Result<()> {
-    let why = "pids: Kubernetes has no such limit for one pod; set the kubelet's `podPidsLimit`";
-    spec.pids.map_or(Ok(()), |_| Err(Code::Unsupported.because(why)))
 }
 
 fn no_checkpoints() -> Error {
@@ -161,6 +143,18 @@ impl Engine for Kubernetes {
         true
     }
 
+    fn runs_projects(&self) -> bool {
+        true
+    }
+
+    fn has_option(&self, name: &str) -> bool {
+        options::SUPPORTED.contains(&name)
+    }
+
+    fn keeps_addresses(&self) -> bool {
+        false
+    }
+
     async fn version(&self) -> Result<String> {
         self.cluster.version().await
     }
@@ -175,7 +169,7 @@ impl Engine for Kubernetes {
     }
 
     async fn prepare(&self, runtime: RuntimeId, image: &str, spec: &RuntimeSpec) -> Result<Layout> {
-        refuse_pids(spec)?;
+        self.vet_spec(spec)?;
         // Refuses a senseless path before any pod is made.
         Layout::plan(image.into(), ImageSettings::default(), spec)?;
         let (image, settings) = self.image(runtime, image, spec).await?;
@@ -187,8 +181,9 @@ impl Engine for Kubernetes {
     }
 
     async fn vet(&self, plan: ContainerPlan<'_>) -> Result<()> {
-        refuse_pids(plan.spec)?;
-        match self.cluster.dry_run(Kind::Pod, &self.objects.sandbox(&new_pod_name(plan.runtime), None, plan)).await {
+        self.vet_spec(plan.spec)?;
+        let pod = self.objects.sandbox(&new_pod_name(plan.runtime), &Volume::default(), plan);
+        match self.cluster.dry_run(Kind::Pod, &pod).await {
             // A quota still counts the pod that this one is to replace.
             Err(error) if error.code != Code::EngineUnavailable => Err(error),
             _ => Ok(()),
@@ -196,8 +191,11 @@ impl Engine for Kubernetes {
     }
 
     async fn has_kept_paths(&self, runtime: RuntimeId, _: &Layout) -> Result<bool> {
-        let pods = self.cluster.whole(Kind::Pod, &self.objects.of_runtime(runtime)).await?;
-        Ok(self.latest_claim(runtime).await?.is_some_and(|claim| self.is_usable(&claim, &pods)))
+        Ok(self.usable_claim(runtime).await?.is_some())
+    }
+
+    async fn pin_image(&self, name: &str, _platform: Option<&str>) -> Result<String> {
+        self.name_for_nodes(name).await
     }
 
     async fn is_stranded(&self, runtime: RuntimeId, container: &str) -> Result<bool> {
@@ -221,19 +219,24 @@ impl Engine for Kubernetes {
     }
 
     async fn create(&self, plan: ContainerPlan<'_>) -> Result<Created> {
-        let volume = self.free_volume(plan.runtime).await?;
+        let volume = self.volume_for(&plan).await?;
         self.ensure_policy(plan.runtime, plan.spec).await?;
+        if let Some(policy) = self.objects.project_policy(&plan) {
+            self.cluster.create(Kind::Policy, &policy).await?;
+        }
         let mut container = new_pod_name(plan.runtime);
         if plan.purpose == Purpose::Bare {
             container += BARE;
         }
-        self.cluster.create(Kind::Pod, &self.objects.sandbox(&container, volume.claim.as_deref(), plan)).await?;
+        self.cluster.create(Kind::Pod, &self.objects.sandbox(&container, &volume, plan)).await?;
         self.forget_unreachable(plan.runtime);
         Ok(Created { container, workspace_lost: volume.is_new && plan.purpose != Purpose::First })
     }
 
     async fn start(&self, container: &str) -> Result<()> {
-        self.wait_for_start(container, |pod| status::pod_state(pod) == PodState::Running).await.map(drop)
+        let pod = self.wait_for_start(container, |pod| status::pod_state(pod) == PodState::Running).await?;
+        self.note_setup(&pod);
+        self.announce(&pod).await
     }
 
     async fn isolate(&self, plan: ContainerPlan<'_>, _container: &str) -> Result<()> {
@@ -241,7 +244,15 @@ impl Engine for Kubernetes {
     }
 
     async fn attach(&self, container: &str) -> Result<Connection> {
-        self.bridge(container).await
+        let connection = self.bridge(container).await?;
+        // Its project's other pods may have been replaced while no server could tell it. A sandbox that cannot take
+        // the news, as for want of memory, still needs its link.
+        if let Some(pod) = self.cluster.get(Kind::Pod, container).await?
+            && let Err(error) = self.refresh_hosts(&pod).await
+        {
+            tracing::warn!(%error, "a service may lack another's new address");
+        }
+        Ok(connection)
     }
 
     async fn attach_fallback(&self, container: &str) -> Result<Connection> {
@@ -294,6 +305,8 @@ impl Engine for Kubernetes {
     async fn remove(&self, owner: Owner) -> Result<()> {
         let Owner::Runtime(runtime) = owner else { return Ok(()) };
         self.forget_unreachable(runtime);
+        self.hosts.lock().remove(&runtime);
+        self.set_up.lock().remove(&runtime);
         for kind in KINDS {
             self.delete_labelled(kind, &self.objects.of_runtime(runtime)).await?;
         }
@@ -325,5 +338,10 @@ impl Engine for Kubernetes {
     /// None are needed: a pod cannot be paused, and its death breaks the link.
     fn alarms(&self) -> BoxStream<'static, RuntimeId> {
         Box::pin(stream::pending())
+    }
+
+    fn images(&self) -> Result<&dyn Images> {
+        self.builder()?;
+        Ok(self)
     }
 }

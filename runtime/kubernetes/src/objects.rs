@@ -1,6 +1,6 @@
 //! The objects that make up a runtime. Nothing here has its `env`: anybody who can read a pod would see it.
 //!
-//! A claim holds the guest's `state` and a folder under `kept` for each kept path.
+//! A claim holds the guest's `state`, a copy of the guest in `bin`, and a folder under `kept` for each kept path.
 
 use lifeboat_protocol::{
     RuntimeId,
@@ -9,7 +9,7 @@ use lifeboat_protocol::{
 use lifeboat_runtime::engine::{ContainerPlan, Purpose, short_hash};
 use serde_json::{Value, json};
 
-use crate::{Settings, client::items, settings::pairs};
+use crate::{Settings, claims::Volume, client::items, options, projects, settings::pairs};
 
 pub const RUNTIME: &str = "lifeboat.runtime";
 const INSTANCE: &str = "lifeboat.instance";
@@ -29,6 +29,8 @@ pub const STATE_DIR: &str = "/.lifeboat/state";
 const RUN_DIR: &str = "/.lifeboat/run";
 pub const SOCKET: &str = "/.lifeboat/run/guest.sock";
 const CLAIM_DIR: &str = "/.lifeboat/claim";
+/// What a container writes here is in its status once it has ended.
+const REPORT: &str = "/dev/termination-log";
 
 /// Runs its arguments once the first of them exists. Not every `sleep` takes fractions.
 const AWAIT_GUEST: &str = r#"trap exit TERM; until [ -x "$0" ]; do sleep 0.05 || sleep 1; done; exec "$0" "$@""#;
@@ -43,8 +45,14 @@ pub fn name(runtime: RuntimeId) -> String {
     format!("lifeboat-{runtime}")
 }
 
-pub fn claim_of(pod: &Value) -> Option<&str> {
-    items(&pod["spec"]["volumes"]).iter().find_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
+/// Its own comes first, and then the one that its project shares.
+pub fn claims_of(pod: &Value) -> impl Iterator<Item = &str> {
+    items(&pod["spec"]["volumes"]).iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
+}
+
+/// Where a kept path is on its claim.
+pub fn kept_folder(path: &str) -> String {
+    format!("kept/{}", short_hash(path))
 }
 
 pub fn unused_mark_name(runtime: RuntimeId) -> String {
@@ -103,54 +111,65 @@ impl Objects {
         format!("{},{UNUSED}", self.of_instance())
     }
 
-    pub fn sandbox(
-        &self,
-        pod: &str,
-        claim: Option<&str>,
-        ContainerPlan { runtime, image, layout, spec, purpose, .. }: ContainerPlan<'_>,
-    ) -> Value {
+    pub fn sandbox(&self, name: &str, volume: &Volume, plan: ContainerPlan<'_>) -> Value {
+        let ContainerPlan { runtime, image, layout, spec, purpose, membership } = plan;
+        let is_closed = spec.network != Network::Bridge && purpose != Purpose::Bare;
+        // Each init container adds a second or more to a start.
+        let needs_setup = !volume.is_set_up || is_closed;
         let state_folder = if purpose == Purpose::Bare { "bare-state" } else { "state" };
-        let state = format!("{CLAIM_DIR}/{state_folder}");
-        let user = layout.user.as_deref().unwrap_or_default();
-        let mut fill = [GUEST, "fill", &state, user].map(String::from).to_vec();
-        if spec.network != Network::Bridge && purpose != Purpose::Bare {
-            fill.insert(1, "isolated".into());
-        }
         let mut mounts = vec![
-            json!({"name": "bin", "mountPath": BIN_DIR, "readOnly": true}),
+            match needs_setup {
+                true => json!({"name": "bin", "mountPath": BIN_DIR, "readOnly": true}),
+                false => json!({"name": "claim", "mountPath": BIN_DIR, "subPath": "bin", "readOnly": true}),
+            },
             json!({"name": "run", "mountPath": RUN_DIR}),
             json!({"name": "claim", "mountPath": STATE_DIR, "subPath": state_folder}),
         ];
-        let mut volumes = vec![
+        let kept = |path: &String| json!({"name": "claim", "mountPath": path, "subPath": kept_folder(path)});
+        mounts.extend(layout.kept_paths.iter().map(kept));
+        let volumes = vec![
             json!({"name": "run", "emptyDir": {"medium": "Memory"}}),
-            match claim {
+            match &volume.claim {
                 Some(name) => json!({"name": "claim", "persistentVolumeClaim": {"claimName": name}}),
                 None => json!({"name": "claim", "emptyDir": {"sizeLimit": format!("{}Gi", self.settings.volume_gb)}}),
             },
         ];
-        for path in &layout.kept_paths {
-            let folder = format!("kept/{}", short_hash(path));
-            fill.extend([path.clone(), format!("{CLAIM_DIR}/{folder}")]);
-            mounts.push(json!({"name": "claim", "mountPath": path, "subPath": folder}));
-        }
-        if spec.read_only && !spec.as_docker && !layout.kept_paths.iter().any(|path| path == "/tmp") {
-            volumes.push(json!({"name": "tmp", "emptyDir": {"medium": "Memory"}}));
-            mounts.push(json!({"name": "tmp", "mountPath": "/tmp"}));
-        }
-        let mut setup = as_root(self.setup(image, spec, &fill));
-        push(&mut setup["volumeMounts"], json!({"name": "claim", "mountPath": CLAIM_DIR}));
         let serve = [GUEST, "serve", "--state", STATE_DIR, "--socket", SOCKET, "--exclusive"];
         let mut sandbox = as_root(self.container(SANDBOX, image, spec, &serve));
         sandbox["volumeMounts"] = mounts.into();
         sandbox["securityContext"]["readOnlyRootFilesystem"] = spec.read_only.into();
         // Root could otherwise have its own words taken for Kubernetes'.
         sandbox["terminationMessagePolicy"] = "File".into();
-        self.pod(pod, runtime, spec, Some(setup), sandbox, volumes)
+
+        let mut command = vec![GUEST.to_owned()];
+        command.extend(is_closed.then(|| "isolated".into()));
+        command.extend(projects::seeding(&plan));
+        if volume.claim.is_some() && !is_closed && purpose != Purpose::Bare {
+            command.extend(["keep".into(), format!("{CLAIM_DIR}/bin"), REPORT.into()]);
+        }
+        command.extend(["fill".into(), format!("{CLAIM_DIR}/{state_folder}"), layout.user.clone().unwrap_or_default()]);
+        command
+            .extend(layout.kept_paths.iter().flat_map(|it| [it.clone(), format!("{CLAIM_DIR}/{}", kept_folder(it))]));
+        let mut setup = as_root(self.setup(image, spec, &command));
+        push(&mut setup["volumeMounts"], json!({"name": "claim", "mountPath": CLAIM_DIR}));
+
+        let mut pod = self.pod(name, runtime, spec, Some(setup), sandbox, volumes);
+        if !needs_setup {
+            pod["spec"]["initContainers"] = Value::Null;
+        }
+        options::apply(&mut pod, &plan);
+        if let Some(membership) = membership {
+            projects::join_networks(&mut pod, membership);
+            if let Some((keeper, claim)) = &volume.shared {
+                projects::share_claim(&mut pod, membership, *keeper, claim);
+            }
+        }
+        pod
     }
 
     /// Starts as the image would, and leaves what it finds in its termination log. Kubernetes shows no image's settings.
     pub fn probe(&self, pod: &str, runtime: RuntimeId, image: &str, spec: &RuntimeSpec) -> Value {
-        let describe = [GUEST, "describe", "/dev/termination-log"].map(String::from);
+        let describe = [GUEST, "describe", REPORT].map(String::from);
         self.pod(pod, runtime, spec, None, self.setup(image, spec, &describe), Vec::new())
     }
 
@@ -249,7 +268,7 @@ fn as_root(mut container: Value) -> Value {
     container
 }
 
-fn push(list: &mut Value, item: Value) {
+pub fn push(list: &mut Value, item: Value) {
     if let Value::Array(list) = list {
         list.push(item);
     }

@@ -28,7 +28,7 @@ const DELETION_WAIT: Duration = Duration::from_secs(60);
 /// A pod's status follows its container's death by a second or so, and by more on a busy node.
 const STATUS_LAG: Duration = Duration::from_secs(15);
 /// Kubernetes marks the pods of a silent node after 50 s or so. Until then one must not be taken for hung.
-const NODE_MARKING: Duration = Duration::from_secs(75);
+pub const NODE_MARKING: Duration = Duration::from_secs(75);
 /// A volume or a pod's network may fail a few times and then work.
 const SETUP_WAIT: Duration = Duration::from_secs(60);
 /// For a few megabytes through the API server.
@@ -44,7 +44,7 @@ const RECEIVE_GUEST: &str = r#"{ head -c "$1" >"$0.part" && [ $(wc -c <"$0.part"
 const ERROR_TEXT_BYTES: u64 = 1024;
 
 /// Asks often at first, and ever less as the wait goes on.
-async fn pause(since: Instant) {
+pub async fn pause(since: Instant) {
     sleep((since.elapsed() / 20).clamp(Duration::from_millis(100), Duration::from_secs(2))).await;
 }
 
@@ -106,7 +106,7 @@ impl Kubernetes {
     /// A lack of room is the cluster's outage, and not the runtime's fault.
     async fn check_wait_for_node(&self, name: &str, pod: &Value, reason: &str, waited: Duration) -> Result<()> {
         let settings = &self.objects.settings;
-        let misplaced_claim = objects::claim_of(pod).filter(|_| status::blames_volumes_node(reason));
+        let misplaced_claim = objects::claims_of(pod).next().filter(|_| status::blames_volumes_node(reason));
         let patience = match misplaced_claim {
             Some(_) => settings.node_wait_seconds,
             None if reason.contains("unbound") => SETUP_WAIT.as_secs_f64().max(settings.schedule_seconds),
@@ -119,7 +119,12 @@ impl Kubernetes {
         if waited.as_secs_f64() <= settings.start_seconds && self.cluster.events(name).await?.iter().any(is_scaling) {
             return Ok(());
         }
-        misplaced_claim.into_iter().for_each(|claim| self.note_unplaceable(claim));
+        // One that has no volume yet is on no node, so it is a shared claim that holds the pod back.
+        if let Some(claim) = misplaced_claim
+            && self.cluster.get(Kind::Claim, claim).await?.is_some_and(|claim| claim["spec"]["volumeName"].is_string())
+        {
+            self.note_unplaceable(claim);
+        }
         Err(Code::EngineUnavailable.because(format!("the pod cannot be scheduled: {reason}")))
     }
 
@@ -185,6 +190,13 @@ impl Kubernetes {
 
     pub(crate) async fn open(&self, pod: &str, container: &str, command: &[&str]) -> Result<Connection> {
         connection_to(self.cluster.exec(pod, container, command).await?)
+    }
+
+    /// Whether the command succeeded.
+    pub(crate) async fn run(&self, pod: &str, container: &str, command: &[&str]) -> Result<bool> {
+        let mut process = self.cluster.exec(pod, container, command).await?;
+        let ending = OptionFuture::from(process.take_status()).await.flatten();
+        Ok(ending.is_some_and(|ending| ending.status.as_deref() == Some("Success")))
     }
 
     /// Deletes the objects of a kind that have these labels, and returns once they have gone.

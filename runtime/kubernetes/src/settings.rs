@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use oci_client::Reference;
 use serde::Deserialize;
 
 #[derive(Debug, Clone, Deserialize)]
@@ -17,6 +18,10 @@ pub struct Settings {
     pub image_pull_secrets: Vec<String>,
     /// An image with `lifeboat` on its path. Without one, the guest is streamed into each pod.
     pub guest_image: Option<String>,
+    /// The Docker engine that builds images, as `DOCKER_HOST` would name it.
+    pub builder: Option<String>,
+    /// The repository that built images are pushed to. It starts with `http://` if its host has no TLS.
+    pub registry: Option<String>,
     /// Labels that a node must have, each as `name=value`.
     pub node_selector: Vec<String>,
     /// Of each pod, each as `name=value`.
@@ -43,6 +48,8 @@ impl Default for Settings {
             image_pull_policy: "IfNotPresent".into(),
             image_pull_secrets: Vec::new(),
             guest_image: None,
+            builder: None,
+            registry: None,
             node_selector: Vec::new(),
             annotations: Vec::new(),
             tolerations: Vec::new(),
@@ -67,10 +74,14 @@ impl Settings {
             let (pair, effect) = taint.trim().split_once(':').unwrap_or((taint.trim(), "NoSchedule"));
             !pair.is_empty() && ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect)
         };
+        // With a tag or a digest of its own it would not parse.
+        let is_repository = |name: &str| name.contains('/') && format!("{name}:tag").parse::<Reference>().is_ok();
         let seconds = 1.0..=86_400.0;
         let rules = [
             (self.namespace.as_deref().is_none_or(is_label), "namespace must be 1 to 63 of a-z, 0-9 and `-`"),
             (self.pull_policy().is_some(), "image_pull_policy must be Always, IfNotPresent or Never"),
+            (self.builder.is_none() || self.registry.is_some(), "builder needs a registry to push to"),
+            (self.repository().is_none_or(is_repository), "registry must be such as `registry.example/team/builds`"),
             (are_pairs(&self.node_selector), "node_selector must be a list of name=value"),
             (are_pairs(&self.annotations), "annotations must be a list of name=value"),
             (self.tolerations.iter().all(is_taint), "tolerations must be a list of key, key=value or key=value:Effect"),
@@ -80,6 +91,16 @@ impl Settings {
             (seconds.contains(&self.start_seconds), "start_seconds must be from 1 to 86400"),
         ];
         rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(rule.into()))
+    }
+
+    /// `registry`, as an image's name has it.
+    pub(crate) fn repository(&self) -> Option<&str> {
+        let given = self.registry.as_deref()?.trim().trim_end_matches('/');
+        Some(given.strip_prefix("http://").or(given.strip_prefix("https://")).unwrap_or(given))
+    }
+
+    pub(crate) fn host_without_tls(&self) -> Option<&str> {
+        self.registry.as_deref()?.trim().strip_prefix("http://")?.split('/').next()
     }
 
     /// As Kubernetes spells it.

@@ -72,6 +72,10 @@ pub fn state_of<'a>(pod: &'a Value, container: &str) -> &'a Value {
     containers(pod).find(|status| status["name"] == container).map_or(&Value::Null, |status| &status["state"])
 }
 
+pub fn has_set_up(pod: &Value) -> bool {
+    state_of(pod, SETUP)["terminated"]["exitCode"] == 0
+}
+
 /// Why a pod will never start, in Kubernetes' words.
 pub fn failure(pod: &Value) -> Option<Error> {
     let of_container = |status: &Value| {

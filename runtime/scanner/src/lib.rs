@@ -18,4 +18,6 @@ mod stat;
 mod write;
 
 #[cfg(target_os = "linux")]
+pub use hosts::set_services;
+#[cfg(target_os = "linux")]
 pub use serve::{Surroundings, serve};

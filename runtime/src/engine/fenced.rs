@@ -37,8 +37,16 @@ impl Engine for Fenced {
         self.engine.closes_networks()
     }
 
-    fn has_dockers_options(&self) -> bool {
-        self.engine.has_dockers_options()
+    fn runs_projects(&self) -> bool {
+        self.engine.runs_projects()
+    }
+
+    fn has_option(&self, name: &str) -> bool {
+        self.engine.has_option(name)
+    }
+
+    fn keeps_addresses(&self) -> bool {
+        self.engine.keeps_addresses()
     }
 
     fn keeps_containers(&self) -> bool {

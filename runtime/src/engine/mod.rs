@@ -36,6 +36,9 @@ pub use self::{
 /// Has bash, git, Python and a compiler. It is the image where none is named.
 pub const DEFAULT_IMAGE: &str = "python:3.13-bookworm";
 
+/// The name of an image that Lifeboat built is this and a hash, on every engine.
+pub const BUILT_PREFIX: &str = "localhost/lifeboat/build:";
+
 #[derive(Clone)]
 pub struct Options {
     /// The store's id.
@@ -52,9 +55,19 @@ pub trait Engine: Send + Sync + 'static {
         true
     }
 
-    /// False if it knows neither a project's networks and volumes, nor the options of `docker run`.
-    fn has_dockers_options(&self) -> bool {
+    /// Whether it knows a project's networks and shared volumes.
+    fn runs_projects(&self) -> bool {
         false
+    }
+
+    /// Whether it carries out this field of `ContainerOptions`.
+    fn has_option(&self, _name: &str) -> bool {
+        false
+    }
+
+    /// False if a service's next container may have another address.
+    fn keeps_addresses(&self) -> bool {
+        true
     }
 
     /// Whether it keeps a container that is to have no network from the network, or else refuses to start it.
@@ -204,6 +217,13 @@ pub trait Images: Send + Sync {
 
     /// For an image that `build` named. One that a container uses stays, which gives `conflict`.
     async fn remove_built(&self, name: &str) -> Result<()>;
+}
+
+/// Builds images for an engine that can only pull them.
+#[async_trait]
+pub trait Builder: Images {
+    /// Sends an image that it has built to a registry.
+    async fn push(&self, name: &str, repository: &str, tag: &str) -> Result<()>;
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

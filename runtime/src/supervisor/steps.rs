@@ -55,7 +55,11 @@ impl Supervisor {
             Some(ForkSource::Step { step, .. }) => {
                 source = Some(step.clone());
                 let has_image = match engine.images() {
-                    Ok(images) => images.has_image(&step.image).await?.is_some(),
+                    Ok(images) => match images.has_image(&step.image).await {
+                        // A cluster's nodes may have what its registry will not show to the server.
+                        Err(error) if error.code == Code::ImageUnavailable => true,
+                        found => found?.is_some(),
+                    },
                     Err(_) => true,
                 };
                 let image =

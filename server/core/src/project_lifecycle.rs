@@ -36,7 +36,7 @@ const TRIES_AFTER_A_CRASH: usize = 3;
 pub fn vet(core: &Core, spec: &ProjectSpec) -> Result<()> {
     spec.validate()?;
     let engine = core.runtimes.engine();
-    if !engine.has_dockers_options() {
+    if !engine.runs_projects() {
         wiring::check_needs_no_wiring(spec, engine.name())?;
     }
     let vet_service = |name: &String| {

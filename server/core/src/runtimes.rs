@@ -104,9 +104,8 @@ impl Runtimes {
     /// Refuses options that the settings do not allow, or that the engine lacks.
     pub(crate) fn vet(&self, spec: &RuntimeSpec) -> Result<()> {
         let engine = self.engine();
-        if !engine.has_dockers_options()
-            && let Some(name) = spec.container.asked_for().into_iter().find(|name| !GUESTS_OPTIONS.contains(&&**name))
-        {
+        let is_lacking = |name: &String| !GUESTS_OPTIONS.contains(&name.as_str()) && !engine.has_option(name);
+        if let Some(name) = spec.container.asked_for().into_iter().find(is_lacking) {
             return Err(Code::Unsupported.because(format!("`{name}` is not supported on the {} engine", engine.name())));
         }
         if spec.network.policy().is_some() && !engine.closes_networks() {

@@ -22,6 +22,14 @@ pub fn copy_tree(source: &Path, target: &Path) -> io::Result<()> {
     durable::sync_all(&copier.made)
 }
 
+/// The same into a folder that exists, and is empty.
+pub fn copy_contents(source: &Path, target: &Path) -> io::Result<()> {
+    let mut copier = Copier { made: vec![target.to_owned()], ..Copier::default() };
+    copier.copy_entries(source, target)?;
+    copy_metadata(source, target, &source.metadata()?)?;
+    durable::sync_all(&copier.made)
+}
+
 #[derive(Default)]
 struct Copier {
     made: Vec<PathBuf>,
@@ -30,15 +38,20 @@ struct Copier {
 }
 
 impl Copier {
+    fn copy_entries(&mut self, source: &Path, target: &Path) -> io::Result<()> {
+        for entry in fs::read_dir(source)? {
+            let name = entry?.file_name();
+            self.copy(&source.join(&name), &target.join(name))?;
+        }
+        Ok(())
+    }
+
     fn copy(&mut self, source: &Path, target: &Path) -> io::Result<()> {
         let metadata = source.symlink_metadata()?;
         let identity = (metadata.dev(), metadata.ino());
         if metadata.is_dir() {
             fs::create_dir(target)?;
-            for entry in fs::read_dir(source)? {
-                let name = entry?.file_name();
-                self.copy(&source.join(&name), &target.join(name))?;
-            }
+            self.copy_entries(source, target)?;
         } else if metadata.is_symlink() {
             symlink(source.read_link()?, target)?;
         } else if let Some(first) = self.linked.get(&identity) {

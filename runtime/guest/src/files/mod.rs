@@ -31,7 +31,7 @@ use lifeboat_protocol::{Action, ActionId, Code, Observation, Result, Status};
 
 pub use self::{
     access::{Folders, io_error},
-    copy::copy_tree,
+    copy::{copy_contents, copy_tree},
     transfer::transfer,
 };
 use self::{change::Editor, undo::History};

@@ -62,7 +62,7 @@ impl Projects {
         for other in &others {
             let (notices, count) = other.record().notices_after(before.get(&other.id()).copied().unwrap_or(0));
             after.insert(other.id(), count);
-            news.notices.extend(retell(other, notices).await);
+            news.notices.extend(retell(other, notices, self.manager.engine().keeps_addresses()).await);
         }
         news.heard = (after != before).then_some(after);
         Ok(news)
@@ -102,12 +102,16 @@ async fn failure_of(runtime: &Runtime) -> Result<Option<Recovery>> {
 }
 
 /// It waits until a service that was restarted is healthy, so that whoever is told can simply try again.
-async fn retell(runtime: &Runtime, mut notices: Vec<Recovery>) -> Vec<Recovery> {
+async fn retell(runtime: &Runtime, mut notices: Vec<Recovery>, keeps_address: bool) -> Vec<Recovery> {
     let is_keeper = runtime.record().keeps_shared_volumes();
     notices.retain_mut(|notice| {
         notice.lost.retain(|loss| !is_keeper || matches!(loss, Loss::Workspace | Loss::RecentWrites));
         !notice.lost.is_empty() || (!is_keeper && notice.cause != Cause::Requested)
     });
+    let is_on_network = runtime.record().membership.as_ref().is_some_and(|it| !it.networks.is_empty());
+    if let Some(last) = notices.last_mut().filter(|_| is_on_network && !keeps_address) {
+        last.message += " Its name now leads to a new address, so restart any program that looked it up only once.";
+    }
     if let Some(last) = notices.last_mut().filter(|_| runtime.record().entrypoint().is_some())
         && let Err(error) = health::await_healthy(runtime, async || Ok(())).await
     {

@@ -5,6 +5,7 @@
 
 mod audit;
 mod callers;
+mod cluster;
 mod containers;
 mod disk;
 mod engine;
@@ -52,6 +53,9 @@ struct Options {
     /// Do not stop at the first violation
     #[arg(long)]
     keep_going: bool,
+    /// Instead, serve a made-up Kubernetes with no faults, for a real server to be measured on
+    #[arg(long, exclusive = true)]
+    cluster: bool,
 }
 
 #[derive(Default)]
@@ -112,7 +116,11 @@ fn run(options: &Options) -> Totals {
 }
 
 fn main() -> ExitCode {
-    let totals = run(&Options::parse());
+    let options = Options::parse();
+    if options.cluster {
+        cluster::serve().expect("the cluster serves until it is killed");
+    }
+    let totals = run(&options);
     for (fault, count) in &totals.faults {
         println!("{count:>9}  {fault:?}");
     }

@@ -5,6 +5,7 @@
 mod actions;
 mod agents;
 mod bulk;
+mod ceiling;
 mod containers;
 mod e2b;
 mod growth;
@@ -13,6 +14,7 @@ mod measure;
 mod memory;
 mod network;
 mod peer;
+mod pods;
 mod projects;
 mod replicas;
 mod report;
@@ -21,7 +23,7 @@ mod starts;
 
 use clap::{Parser, builder::PossibleValuesParser};
 use futures::future::LocalBoxFuture;
-use lifeboat_tests::{Context, Result, binary, docker::docker};
+use lifeboat_tests::{Context, Result, binary, docker::docker, kubernetes};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::row::Row;
@@ -61,10 +63,14 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("ten-times", || Box::pin(growth::other_inputs())),
 ];
 
+/// The first takes the whole machine for minutes, and the second needs `tests/cluster/with-cluster`.
+const ONLY_BY_NAME: &[(&str, Benchmark)] =
+    &[("ceiling", || Box::pin(ceiling::ceiling())), ("pod", || Box::pin(pods::deleted_pod()))];
+
 #[derive(Parser)]
 struct Options {
     /// Run only this benchmark. It can be given more than once.
-    #[arg(long, value_parser = PossibleValuesParser::new(BENCHMARKS.iter().map(|(name, _)| *name)))]
+    #[arg(long, value_parser = PossibleValuesParser::new(BENCHMARKS.iter().chain(ONLY_BY_NAME).map(|(name, _)| *name)))]
     only: Vec<String>,
     /// Put the table and its plot into `docs/`.
     #[arg(long, conflicts_with = "only")]
@@ -78,10 +84,11 @@ async fn run(options: Options) -> Result<()> {
         Rlimit { current: getrlimit(Resource::Nofile).maximum, ..getrlimit(Resource::Nofile) },
     )?;
     let format = "{{.NCPU}} cores, and Docker {{.ServerVersion}} with {{.Driver}} and cgroup v{{.CgroupVersion}}";
-    let machine = docker(&["info", "--format", format]).await?;
+    let machine =
+        if kubernetes::selected() { "Kubernetes".into() } else { docker(&["info", "--format", format]).await? };
     let mut rows = Vec::new();
     println!("`{}` on {machine}\n\n{}", binary().display(), row::HEADER);
-    for (name, benchmark) in BENCHMARKS {
+    for (name, benchmark) in BENCHMARKS.iter().chain(ONLY_BY_NAME.iter().filter(|_| !options.only.is_empty())) {
         if options.only.is_empty() || options.only.iter().any(|only| only == name) {
             let measured = benchmark().await.with_context(|| format!("in the benchmark `{name}`"))?;
             rows.extend(measured.into_iter().inspect(|row| println!("{row}")));

@@ -3,9 +3,11 @@
 mod api_server;
 mod deployed;
 mod faults;
+mod images;
 mod network;
 mod nodes;
 mod pods;
+mod projects;
 
 use lifeboat_tests::{Result, TestServer, kubernetes, server::Builder};
 use tokio::sync::{RwLock, RwLockReadGuard};
@@ -15,6 +17,12 @@ static NODE: RwLock<()> = RwLock::const_new(());
 
 fn settings() -> Builder {
     TestServer::builder().engine("kubernetes")
+}
+
+/// With a builder, and a registry that has the test images.
+async fn with_registry() -> Result<Builder> {
+    kubernetes::add_builder().await?;
+    Ok(kubernetes::builder_settings().into_iter().fold(settings(), |server, (name, value)| server.env(name, value)))
 }
 
 /// With a hold on a working node.

@@ -2,44 +2,19 @@
 
 use lifeboat_tests::{
     Context, Result, Sandbox, TestServer, Value, assert_contains, assert_has, eventually, eventually_some, json,
-    kubernetes::{create, ensure_own_cluster, get, kubectl, labelled},
+    kubernetes::{Undo, add_second_node, cordon_first_node, create, cut_off_second_node, get, kubectl, labelled},
     list,
     model::{Model, terminal},
-    output, output_blocking, repository, text,
+    text,
 };
-use tokio::process::Command;
 
 use crate::{NODE, settings, start};
 
-/// Runs a command when it is dropped, so that a failing test leaves the cluster as it found it.
-struct Undo(&'static str);
-
-impl Undo {
-    async fn after(command: &str, undo: &'static str) -> Result<Self> {
-        ensure_own_cluster()?;
-        output(Command::new("sh").args(["-c", command])).await.map(|_| Self(undo))
-    }
-}
-
-impl Drop for Undo {
-    fn drop(&mut self) {
-        _ = output_blocking("sh", &["-c", self.0]);
-    }
-}
-
-async fn cordon_first_node() -> Result<Undo> {
-    Undo::after("kubectl cordon localhost", "kubectl uncordon localhost").await
-}
-
 async fn with_second_node() -> Result<TestServer> {
-    ensure_own_cluster()?;
-    output(Command::new(repository("tests/cluster/with-cluster")).arg("--second-node")).await?;
-    kubectl(&["wait", "--for=condition=Ready", "node/second", "--timeout=180s"]).await?;
-    let settings = settings().env("LIFEBOAT_KUBERNETES_TOLERATIONS", "second:NoSchedule");
-    settings.env("LIFEBOAT_KUBERNETES_NODE_WAIT_SECONDS", 10).start().await
+    add_second_node(settings()).await?.start().await
 }
 
-async fn node_of(sandbox: &Sandbox) -> Result<Value> {
+pub async fn node_of(sandbox: &Sandbox) -> Result<Value> {
     Ok(get(&["pod", &sandbox.container().await?]).await?["spec"]["nodeName"].take())
 }
 
@@ -62,7 +37,7 @@ async fn an_agent_whose_node_is_cut_off_finishes_on_the_other() -> Result<()> {
     sandbox.file_appears("begun").await?;
     sandbox.saved().await?;
 
-    let cut = Undo::after("ip link set to-second down", "ip link set to-second up").await?;
+    let cut = cut_off_second_node().await?;
     eventually("the run ends", async || Ok(sandbox.state().await?["execution_status"] == "finished")).await?;
     assert_eq!(node_of(&sandbox).await?, "localhost");
     assert_eq!(sandbox.download("report").await?.text(), "kept\nkept\n");

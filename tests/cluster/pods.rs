@@ -3,8 +3,8 @@
 use lifeboat_tests::{
     Result, Value, assert_contains, assert_has,
     docker::{BUSYBOX, NONROOT},
-    json,
-    kubernetes::{get, labelled},
+    eventually, json,
+    kubernetes::{get, kubectl, labelled},
     text,
 };
 
@@ -121,5 +121,24 @@ async fn an_idle_runtime_gives_up_its_pod_and_wakes_in_another() -> Result<()> {
         "exit_code": 0,
         "recoveries": [{"cause": "requested", "lost": []}],
     });
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_spare_pod_becomes_its_takers_runtime_and_one_that_was_deleted_is_not_handed_out() -> Result<()> {
+    let (server, _node) = start(settings().env("LIFEBOAT_POOL_SIZE", 1)).await?;
+    let is_full = async || Ok(server.get("/api/pool").await?.ok()?["ready"] == 1);
+    let selector = format!("--selector=lifeboat.instance={}", server.instance);
+    let only_pod =
+        async || anyhow::Ok(text(&get(&["pods", &selector]).await?["items"][0]["metadata"], "name").to_owned());
+    eventually("the pool is full", is_full).await?;
+    let spare = only_pod().await?;
+    let taken = server.runtime(json!({"env": {"SHIP": "ark"}})).await?;
+    assert_eq!([taken.container().await?, taken.sh("echo $SHIP").await?], [spare, "ark".into()]);
+    server.delete(&taken.path).await?.ok()?;
+
+    eventually("the pool is full again", is_full).await?;
+    kubectl(&["delete", "pod", &only_pod().await?]).await?;
+    assert_has!(server.runtime(json!({})).await?.run("true").await?, {"exit_code": 0, "recoveries": []});
     Ok(())
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use reqwest::Method;
 use tempfile::TempDir;
 
-use crate::{Api, Replied, eventually, output, repository, server::Builder};
+use crate::{Api, Replied, eventually, host, output, repository, server::Builder};
 
 const NAME: &str = "packs";
 /// Its master, its volume server, its filer and its S3 gateway.
@@ -35,23 +35,29 @@ impl Bucket {
         let program = output(&mut tokio::process::Command::new(repository("tests/seaweedfs"))).await?;
         // Below the ports that the kernel hands out, so that no connection takes one during a restart.
         let mut ranges = std::iter::repeat_with(|| rand::random_range(10_000..32_000)).map(|first| first..first + 8);
-        let ports = ranges.find(|ports| ports.clone().all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok()));
+        let ports = ranges.find(|ports| ports.clone().all(|port| TcpListener::bind((host(), port)).is_ok()));
         let ports: Vec<u16> = ports.context("no free ports")?.collect();
-        let api = Api::new(format!("http://127.0.0.1:{}", ports[6]), "")?;
+        let api = Api::new(format!("http://{}:{}", host(), ports[6]), "")?;
         let mut bucket = Self { program, ports, api, child: None, directory: tempfile::tempdir()? };
         std::fs::write(bucket.directory.path().join("s3.json"), IDENTITIES)?;
         bucket.resume().await?;
         Ok(bucket)
     }
 
+    /// The variables that give a server its history here.
+    pub fn settings(&self, prefix: &str) -> [(&'static str, String); 6] {
+        [
+            ("LIFEBOAT_HISTORY_URL", format!("s3://{NAME}/{prefix}")),
+            ("AWS_ENDPOINT_URL", self.api.url.clone()),
+            ("AWS_ALLOW_HTTP", "true".into()),
+            ("AWS_ACCESS_KEY_ID", "server".into()),
+            ("AWS_SECRET_ACCESS_KEY", "of-the-server".into()),
+            ("NO_PROXY", host()),
+        ]
+    }
+
     pub fn holding_history_of(&self, server: Builder) -> Builder {
-        server
-            .env("LIFEBOAT_HISTORY_URL", format!("s3://{NAME}/a prefix"))
-            .env("AWS_ENDPOINT_URL", &self.api.url)
-            .env("AWS_ALLOW_HTTP", true)
-            .env("AWS_ACCESS_KEY_ID", "server")
-            .env("AWS_SECRET_ACCESS_KEY", "of-the-server")
-            .env("NO_PROXY", "127.0.0.1")
+        self.settings("a prefix").into_iter().fold(server, |server, (name, value)| server.env(name, value))
     }
 
     /// Whether any object has this in its name.
@@ -68,7 +74,7 @@ impl Bucket {
     /// Starts it again, on the same ports and files.
     pub async fn resume(&mut self) -> Result<()> {
         let mut command = Command::new(&self.program);
-        command.args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]);
+        command.args(["server", "-dir=.", &format!("-ip={}", host()), &format!("-ip.bind={}", host())]);
         command.args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0"]);
         command.args([
             "-master.volumeSizeLimitMB=64",

@@ -8,10 +8,13 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use serde_json::json;
+use tokio::sync::OnceCell;
 
 use crate::{
-    Api, Postgres, docker, eventually,
-    kubernetes::{get, kubectl, signal_container},
+    Api, Postgres,
+    bucket::Bucket,
+    docker, eventually,
+    kubernetes::{self, get, kubectl, signal_container},
     list, output_blocking, repository, text,
 };
 
@@ -22,6 +25,8 @@ const KEY: &str = "the-key-of-the-deployed-server";
 static UNUSED: Mutex<Vec<Arc<Installation>>> = Mutex::new(Vec::new());
 /// Each also makes the namespaces, which all share.
 static APPLYING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+static BUCKET: OnceCell<Bucket> = OnceCell::const_new();
 
 struct Installation {
     name: String,
@@ -36,18 +41,21 @@ impl Installation {
         let overlay = tempfile::tempdir()?;
         let suffix = format!("-{:08x}", rand::random::<u32>());
         let name = format!("lifeboat{suffix}");
+        let mut secret = vec![
+            ("LIFEBOAT_DATABASE_URL", database.url()),
+            ("LIFEBOAT_API_KEY", KEY.into()),
+            ("LIFEBOAT_IMAGE", docker::DEBIAN.into()),
+            // A pod reserves its limit, and the node may have only two cores.
+            ("LIFEBOAT_OPENHANDS_CPUS", "0.25".into()),
+        ];
+        secret.extend(kubernetes::builder_settings());
+        secret.extend(BUCKET.get_or_try_init(Bucket::start).await?.settings(&name));
+        let literals = Vec::from_iter(secret.iter().map(|(name, value)| format!("{name}={value}")));
         let kustomization = json!({
             "resources": ["manifests"],
             "nameSuffix": suffix,
             "labels": [{"pairs": {LABEL: name}, "includeSelectors": true}],
-            "secretGenerator": [{"name": "lifeboat", "namespace": "lifeboat", "literals": [
-                format!("LIFEBOAT_DATABASE_URL={}", database.url()),
-                format!("LIFEBOAT_API_KEY={KEY}"),
-                format!("LIFEBOAT_IMAGE={}", docker::DEBIAN),
-                "LIFEBOAT_KUBERNETES_IMAGE_PULL_POLICY=Never",
-                // A pod reserves its limit, and the node may have only two cores.
-                "LIFEBOAT_OPENHANDS_CPUS=0.25",
-            ]}],
+            "secretGenerator": [{"name": "lifeboat", "namespace": "lifeboat", "literals": literals}],
         });
         std::os::unix::fs::symlink(repository("docker/kubernetes"), overlay.path().join("manifests"))?;
         std::fs::write(overlay.path().join("kustomization.yaml"), kustomization.to_string())?;

@@ -3,10 +3,14 @@
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
+use tokio::process::Command;
 
-use crate::{list, output, output_blocking, text};
+use crate::{list, output, output_blocking, repository, server::Builder, text};
 
 const KINDS: &str = "pods,persistentvolumeclaims,networkpolicies";
+/// In the cluster's registry, once it has a builder.
+pub const PUSHED_BUSYBOX: &str = "10.99.0.1:5000/test/busybox";
+pub const PUSHED_DEBIAN: &str = "10.99.0.1:5000/test/debian";
 
 /// With `LIFEBOAT_TEST_ENGINE=kubernetes`.
 pub fn selected() -> bool {
@@ -20,10 +24,64 @@ pub fn ensure_own_cluster() -> Result<()> {
     Ok(())
 }
 
+async fn add(part: &str) -> Result<()> {
+    ensure_own_cluster()?;
+    output(Command::new(repository("tests/cluster/with-cluster")).arg(part)).await.map(drop)
+}
+
+pub async fn add_builder() -> Result<()> {
+    add("--builder").await
+}
+
+/// The variables with which a server uses that builder and the registry.
+pub fn builder_settings() -> [(&'static str, String); 3] {
+    [
+        ("LIFEBOAT_KUBERNETES_BUILDER", "tcp://10.99.0.3:2375".into()),
+        ("LIFEBOAT_KUBERNETES_REGISTRY", "http://10.99.0.1:5000/built".into()),
+        ("LIFEBOAT_KUBERNETES_IMAGE_PULL_POLICY", "IfNotPresent".into()),
+    ]
+}
+
+/// Returns the settings of a server whose pods may use it, and that soon gives a silent node up.
+pub async fn add_second_node(settings: Builder) -> Result<Builder> {
+    add("--second-node").await?;
+    until_second_node_is_ready().await?;
+    let settings = settings.env("LIFEBOAT_KUBERNETES_TOLERATIONS", "second:NoSchedule");
+    Ok(settings.env("LIFEBOAT_KUBERNETES_NODE_WAIT_SECONDS", 10))
+}
+
+pub async fn until_second_node_is_ready() -> Result<()> {
+    kubectl(&["wait", "--for=condition=Ready", "node/second", "--timeout=180s"]).await.map(drop)
+}
+
+/// Runs a command when it is dropped, so that a failing test leaves the cluster as it found it.
+pub struct Undo(&'static str);
+
+impl Undo {
+    pub async fn after(command: &str, undo: &'static str) -> Result<Self> {
+        ensure_own_cluster()?;
+        output(Command::new("sh").args(["-c", command])).await.map(|_| Self(undo))
+    }
+}
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        _ = output_blocking("sh", &["-c", self.0]);
+    }
+}
+
+pub async fn cordon_first_node() -> Result<Undo> {
+    Undo::after("kubectl cordon localhost", "kubectl uncordon localhost").await
+}
+
+pub async fn cut_off_second_node() -> Result<Undo> {
+    Undo::after("ip link set to-second down", "ip link set to-second up").await
+}
+
 /// The output of a `kubectl` command that must succeed.
 pub async fn kubectl(arguments: &[&str]) -> Result<String> {
     ensure_own_cluster()?;
-    output(tokio::process::Command::new("kubectl").args(arguments)).await
+    output(Command::new("kubectl").args(arguments)).await
 }
 
 pub async fn get(arguments: &[&str]) -> Result<Value> {
@@ -56,5 +114,9 @@ pub async fn signal_guest(pod: &str, signal: &str) -> Result<()> {
 pub async fn signal_container(pod: &Value, signal: &str) -> Result<()> {
     let id = text(&pod["status"]["containerStatuses"][0], "containerID");
     let arguments = ["--namespace=k8s.io", "tasks", "kill", "--signal", signal, id.trim_start_matches("containerd://")];
-    output(tokio::process::Command::new("ctr").args(arguments)).await.map(drop)
+    let folder = if pod["spec"]["nodeName"] == "second" { "second" } else { "" };
+    let containerd = std::fs::read_to_string(format!("{}/{folder}/containerd.pid", std::env::var("CLUSTER")?))?;
+    output(Command::new("nsenter").args(["--mount", "--target", containerd.trim(), "ctr"]).args(arguments))
+        .await
+        .map(drop)
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 from manual import blocks
 
 REPOSITORY = Path(__file__).parents[3]
-DEBIAN, NONROOT = "lifeboat-test/debian", "lifeboat-test/nonroot"
+DEBIAN, NONROOT = os.environ.get("LIFEBOAT_TEST_IMAGE", "lifeboat-test/debian"), "lifeboat-test/nonroot"
 NOTICE = "The sandbox was killed and has been restarted"
 PATIENCE = 180
 

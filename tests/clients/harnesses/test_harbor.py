@@ -72,10 +72,11 @@ def run_all(as_user, tasks, agent, *flags):
 
 
 def test_every_kind_of_task_scores_as_it_does_on_docker(as_user, tmp_path):
-    tasks = harbor_tasks.lay_out(tmp_path / "tasks")
-    assert as_user(os.environ["LIFEBOAT_BINARY"], "check", tasks).endswith("10 of 10 tasks can run.\n")
+    names = os.environ.get("LIFEBOAT_TEST_TASKS", "").split() or harbor_tasks.tasks()
+    tasks = harbor_tasks.lay_out(tmp_path / "tasks", names)
+    assert as_user(os.environ["LIFEBOAT_BINARY"], "check", tasks).endswith(f"{len(names)} of {len(names)} tasks can run.\n")
     scores = {name: reward or result["exception_info"] for name, (reward, result) in run_all(as_user, tasks, "oracle").items()}
-    assert scores == dict.fromkeys(harbor_tasks.tasks(), 1)
+    assert scores == dict.fromkeys(names, 1)
 
 
 def test_a_cut_off_command_is_an_ungraded_error_unless_the_agent_handles_it(as_user, tmp_path):

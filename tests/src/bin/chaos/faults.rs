@@ -11,10 +11,13 @@ use lifeboat_tests::{
     list, output, text,
 };
 use reqwest::Method;
-use tokio::{sync::Mutex, time::sleep};
+use tokio::{
+    sync::{Mutex, RwLock},
+    time::sleep,
+};
 
 use crate::{
-    labelled,
+    labelled, nodes,
     plan::{ContainerFault, Fault, ServerFault},
     rewinds,
     stream::Stream,
@@ -40,6 +43,8 @@ pub struct System {
     proxy: Mutex<Option<EngineProxy>>,
     /// Held by a restore, and by the faults whose conversations, runtimes or steps it would bring back or take away.
     store: Mutex<()>,
+    /// Written while a node is cut off. A pod that was deleted by force meanwhile would rightly wait for that node.
+    nodes: RwLock<()>,
 }
 
 impl Servers {
@@ -76,7 +81,7 @@ impl System {
         let proxy = if kubernetes::selected() { None } else { Some(EngineProxy::start().await?) };
         let settings = match &proxy {
             Some(proxy) => TestServer::docker().env("DOCKER_HOST", proxy.host()),
-            None => TestServer::builder().engine("kubernetes"),
+            None => kubernetes::add_second_node(TestServer::builder().engine("kubernetes")).await?,
         };
         let settings = settings.env("LIFEBOAT_HISTORY_MAX_GB", rewinds::MAX_GB);
         let servers = match replicas {
@@ -89,6 +94,7 @@ impl System {
             servers: Mutex::new(servers),
             proxy: Mutex::new(proxy),
             store: Mutex::default(),
+            nodes: RwLock::default(),
         })
     }
 
@@ -99,7 +105,14 @@ impl System {
 
     pub async fn inflict(&self, fault: Fault, target: &Stream, streams: &[Stream]) -> Result<()> {
         match fault {
-            Fault::Container(fault) => hit_container(fault, &target.sandbox.runtime_id).await,
+            Fault::Container(fault) => {
+                let _nodes = self.nodes.read().await;
+                hit_container(fault, &target.sandbox.runtime_id).await
+            }
+            Fault::CutNode => {
+                let _alone = (self.store.lock().await, self.nodes.write().await);
+                nodes::cut_off(target, streams).await
+            }
             Fault::Server(fault) => self.servers.lock().await.inflict(fault).await,
             Fault::CutEngine => self.cut_engine().await,
             Fault::Flood => self.flood(target).await,

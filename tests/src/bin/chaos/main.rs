@@ -6,6 +6,7 @@
 
 mod audit;
 mod faults;
+mod nodes;
 mod plan;
 mod rewinds;
 mod stream;

@@ -22,6 +22,8 @@ pub enum Fault {
     RestoreBackup,
     /// A runtime loses its container and its volumes.
     Wipe,
+    /// The node of a runtime's pod is cut off until the runtime has gone on elsewhere.
+    CutNode,
     /// A runtime of its own outgrows its history, and is rewound.
     Rewind,
 }
@@ -66,6 +68,7 @@ fn round(options: &Options) -> Vec<Fault> {
         (Fault::CutEngine, if on_docker { 2 } else { 0 }),
         (Fault::Flood, 1),
         (Fault::Wipe, usize::from(on_docker)),
+        (Fault::CutNode, usize::from(!on_docker)),
         (Fault::Rewind, 1),
         (Fault::RestoreBackup, usize::from(!options.replicas)),
     ];

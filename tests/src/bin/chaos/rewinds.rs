@@ -25,7 +25,11 @@ pub async fn outgrow_and_rewind(client: &Stream) -> Result<()> {
     let mut versions = Vec::new();
     for _ in 0..VERSIONS {
         let sums = run(WRITE).await?["output"].take();
-        let saved = async || Ok((get(&runtime).await?["unsaved_actions"] == 0).then_some(()));
+        let saved = async || {
+            let state = get(&runtime).await?;
+            ensure!(state["unsaved_actions"] == 0, "the runtime is {state}");
+            Ok(Some(()))
+        };
         eventually_some("the version is saved", saved).await?;
         let steps = get(&format!("{runtime}/history")).await?;
         versions

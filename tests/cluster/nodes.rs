@@ -56,6 +56,22 @@ async fn an_agent_whose_node_is_cut_off_finishes_on_the_other() -> Result<()> {
 }
 
 #[tokio::test]
+async fn no_runtime_saves_a_list_of_its_image_because_another_node_had_the_image_first() -> Result<()> {
+    let _alone = NODE.write().await;
+    let server = with_second_node().await?;
+    let close_second = Undo::after("kubectl cordon second", "kubectl uncordon second").await?;
+    let on_first = server.runtime(json!({})).await?;
+    drop(close_second);
+    let _cordon = cordon_first_node().await?;
+    for sandbox in [on_first, server.runtime(json!({})).await?] {
+        sandbox.step("touch note").await?;
+        let bytes = sandbox.runtime().await?["history_bytes"].as_u64().context("no size")?;
+        assert!(bytes < 50_000, "{bytes} bytes on {}", node_of(&sandbox).await?);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_drain_moves_a_runtime_off_a_volume_that_only_its_node_has() -> Result<()> {
     let _alone = NODE.write().await;
     let server = with_second_node().await?;

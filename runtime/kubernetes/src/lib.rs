@@ -203,6 +203,10 @@ impl Engine for Kubernetes {
         Ok(is_lost || self.latest_claim(runtime).await?.is_some_and(|claim| self.is_unplaceable(&claim)))
     }
 
+    async fn machine_of(&self, container: &str) -> Result<Option<String>> {
+        Ok(self.cluster.get(Kind::Pod, container).await?.map(|pod| text(&pod["spec"]["nodeName"]).to_owned()))
+    }
+
     async fn bare_image(&self, _: RuntimeId, configured: Option<&str>) -> Result<Option<String>> {
         self.default_image(configured).await.map(Some)
     }

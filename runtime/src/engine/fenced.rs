@@ -97,6 +97,10 @@ impl Engine for Fenced {
         self.fence.guard(self.engine.is_stranded(runtime, container)).await
     }
 
+    async fn machine_of(&self, container: &str) -> Result<Option<String>> {
+        self.fence.guard(self.engine.machine_of(container)).await
+    }
+
     async fn pin_image(&self, name: &str, platform: Option<&str>) -> Result<String> {
         self.fence.guard(self.engine.pin_image(name, platform)).await
     }

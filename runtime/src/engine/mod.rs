@@ -111,6 +111,11 @@ pub trait Engine: Send + Sync + 'static {
         Ok(false)
     }
 
+    /// For an engine of several machines, each of which has its own copy of an image.
+    async fn machine_of(&self, _container: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// What a name means now, as `Layout::image`. The image is pulled if need be.
     async fn pin_image(&self, name: &str, _platform: Option<&str>) -> Result<String> {
         Ok(name.to_owned())

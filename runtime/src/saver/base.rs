@@ -105,13 +105,14 @@ impl Originals for FromImage {
     }
 }
 
-/// Containers with the same name start with the same files and stamps.
-pub fn index_name(record: &Record, image: &str, mount_points: &[String]) -> String {
-    let engine = record.engine.as_ref().map(|engine| engine.id.as_str());
-    format!("{engine:?} {:?} {image} {mount_points:?}", record.spec.runtime_class)
-}
-
 impl World {
+    /// Containers with the same name start with the same files and stamps.
+    pub(super) async fn index_name(&self, record: &Record, image: &str, mount_points: &[String]) -> Result<String> {
+        let engine = record.engine.as_ref().map(|engine| engine.id.as_str());
+        let machine = self.engine.machine_of(&record.container).await?;
+        Ok(format!("{engine:?} {machine:?} {:?} {image} {mount_points:?}", record.spec.runtime_class))
+    }
+
     /// What a name means now. An image that Lifeboat built is built again if the engine has lost it.
     pub(crate) async fn pin_image(&self, name: &str, spec: &RuntimeSpec) -> Result<String> {
         let platform = spec.container.platform.as_deref();
@@ -151,8 +152,8 @@ impl Saver {
             timeline.take_empty_view(image);
             return Ok(());
         }
-        let name = index_name(record, image, &[]);
-        for name in [&index_name(record, image, &record.mount_points()), &name] {
+        let name = self.world.index_name(record, image, &[]).await?;
+        for name in [&self.world.index_name(record, image, &record.mount_points()).await?, &name] {
             if timeline.take_index(name, image).await? {
                 return Ok(());
             }
@@ -163,7 +164,14 @@ impl Saver {
             return Ok(());
         }
         match Untouched::start(&self.world, record, image).await {
-            Ok(untouched) => timeline.view_new_container(&untouched.session, image, untouched.birth, Some(&name)).await,
+            Ok(untouched) => {
+                // It may be on another machine, and the next save then takes every file for changed.
+                let name = self
+                    .world
+                    .index_name(&Record { container: untouched.container.clone(), ..record.clone() }, image, &[])
+                    .await?;
+                timeline.view_new_container(&untouched.session, image, untouched.birth, Some(&name)).await
+            }
             Err(error) if error.code == Code::ImageUnavailable => {
                 timeline.take_empty_view(image);
                 Ok(())

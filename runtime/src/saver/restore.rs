@@ -9,11 +9,7 @@ use lifeboat_history::{
 use lifeboat_protocol::Result;
 use tokio::time::Instant;
 
-use super::{
-    Access, FromImage, Saver,
-    access::SHELLS,
-    base::{index_name, outside_volumes},
-};
+use super::{Access, FromImage, Saver, access::SHELLS, base::outside_volumes};
 use crate::engine::Places;
 
 /// What is in the container's own root.
@@ -128,7 +124,10 @@ impl Saver {
                 let is_refilled = loss.is_total && is_same_image && !restore.volumes_may_be_newer;
                 let birth = Birth { made_at: session.time_of(*made), has_new_volumes: restore.is_first || is_refilled };
                 let is_blank = restore.is_first && target.is_none();
-                let name = is_blank.then(|| index_name(record, image, &record.mount_points()));
+                let name = match is_blank {
+                    true => Some(self.world.index_name(record, image, &record.mount_points()).await?),
+                    false => None,
+                };
                 timeline.view_new_container(session, image, birth, name.as_deref()).await?;
             }
             Root::Baked => {

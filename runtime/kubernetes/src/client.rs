@@ -6,11 +6,10 @@ use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
-use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Api, Client, Config,
-    api::{AttachParams, AttachedProcess, DeleteParams, GetParams, ListParams, PostParams},
-    client::ConfigExt,
+    Client, Config,
+    api::{AttachParams, DeleteParams, GetParams, ListParams, PostParams},
+    client::{ConfigExt, Connection},
     core::{Request, Status, request},
 };
 use lifeboat_protocol::{Code, Error, Result};
@@ -27,7 +26,6 @@ const ANSWER_WAIT: Duration = Duration::from_secs(40);
 const CONNECT_WAIT: Duration = Duration::from_secs(5);
 /// Ends a link whose other end has vanished without a word.
 const KEEPALIVE: Duration = Duration::from_secs(15);
-const STREAM_BUFFER_BYTES: usize = 64 * 1024;
 /// Objects in one answer, which the API server and this one each hold whole.
 const PAGE: u32 = 250;
 /// Before a request that was turned away is sent again. It is the shortest `Retry-After`.
@@ -131,20 +129,22 @@ impl Cluster {
         Ok(format!("Kubernetes {}, {}, namespace {}", about.git_version, about.platform, client.default_namespace()))
     }
 
-    async fn send(
-        &self,
-        kind: Kind,
-        build: impl FnOnce(Request) -> Result<hyper::Request<Vec<u8>>, request::Error>,
-    ) -> Result<Value> {
-        let client = self.client().await?;
+    async fn collection(&self, kind: Kind) -> Result<Request> {
         let (group, plural) = match kind {
             Kind::Pod => ("api/v1", "pods"),
             Kind::Claim => ("api/v1", "persistentvolumeclaims"),
             Kind::Policy => ("apis/networking.k8s.io/v1", "networkpolicies"),
             Kind::Event => ("api/v1", "events"),
         };
-        let collection = Request::new(format!("/{group}/namespaces/{}/{plural}", client.default_namespace()));
-        let request = &build(collection).map_err(|fault| Code::Internal.because(fault))?;
+        Ok(Request::new(format!("/{group}/namespaces/{}/{plural}", self.client().await?.default_namespace())))
+    }
+
+    async fn send(
+        &self,
+        kind: Kind,
+        build: impl FnOnce(Request) -> Result<hyper::Request<Vec<u8>>, request::Error>,
+    ) -> Result<Value> {
+        let request = &build(self.collection(kind).await?).map_err(|fault| Code::Internal.because(fault))?;
         self.ask(|client| async move { client.request(request.clone()).await }).await
     }
 
@@ -204,17 +204,11 @@ impl Cluster {
     }
 
     /// With stdin and stdout.
-    pub async fn exec(&self, pod: &str, container: &str, command: &[&str]) -> Result<AttachedProcess> {
-        let streams = &AttachParams::default()
-            .container(container)
-            .stdin(true)
-            .stderr(false)
-            .max_stdin_buf_size(STREAM_BUFFER_BYTES)
-            .max_stdout_buf_size(STREAM_BUFFER_BYTES);
-        self.ask(
-            |client| async move { Api::<Pod>::default_namespaced(client).exec(pod, command.to_vec(), streams).await },
-        )
-        .await
+    pub async fn upgrade_to_exec(&self, pod: &str, container: &str, command: &[&str]) -> Result<Connection> {
+        let streams = AttachParams::default().container(container).stdin(true).stderr(false);
+        let request = self.collection(Kind::Pod).await?.exec(pod, command.to_vec(), &streams);
+        let request = &request.map_err(|fault| Code::Internal.because(fault))?;
+        self.ask(|client| async move { client.connect(request.clone()).await }).await
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod claims;
 mod client;
+mod exec;
 mod images;
 mod objects;
 mod options;

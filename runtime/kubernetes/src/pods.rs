@@ -1,24 +1,19 @@
 //! Waits for pods to start and to go, and connects to them.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::time::Duration;
 
-use futures::future::OptionFuture;
-use kube::api::AttachedProcess;
 use lifeboat_protocol::{Code, Result, message::BRIDGE_READY};
 use lifeboat_runtime::engine::{Connection, ContainerState, Engine};
 use serde_json::Value;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf},
+    io::{self, AsyncReadExt, AsyncWriteExt},
     time::{Instant, sleep, timeout},
 };
 
 use crate::{
     Kubernetes,
     client::{Kind, text},
+    exec::Process,
     objects::{self, GUEST, SANDBOX, SETUP, SOCKET},
     status,
 };
@@ -135,7 +130,7 @@ impl Kubernetes {
             self.open(pod, SETUP, &["sh", "-c", RECEIVE_GUEST, GUEST, &bytes.len().to_string()]).await?;
         let send = async {
             // If the script gives up, its own words say why.
-            let _ = writer.write_all(bytes).await;
+            let _ = writer.write_all(bytes).await.and(writer.flush().await);
             std::future::pending().await
         };
         let mut reader = reader.take(ERROR_TEXT_BYTES);
@@ -174,29 +169,27 @@ impl Kubernetes {
 
     /// `None` if the API server did not get through to the node. It accepts an `exec` before it has tried.
     async fn try_bridge(&self, pod: &str) -> Result<Option<Connection>> {
-        let mut process = self.cluster.exec(pod, SANDBOX, &[GUEST, "bridge", SOCKET]).await?;
-        let ending = OptionFuture::from(process.take_status());
-        let mut connection = connection_to(process)?;
+        let Process { mut connection, ending } = self.cluster.exec(pod, SANDBOX, &[GUEST, "bridge", SOCKET]).await?;
         match timeout(STATUS_LAG, connection.reader.read_u8()).await {
             Ok(Ok(BRIDGE_READY)) => return Ok(Some(connection)),
             Err(_) => return Ok(None),
             Ok(_) => {}
         }
-        match timeout(STATUS_LAG, ending).await.ok().flatten().flatten() {
-            Some(status) if status.message.as_ref().is_some_and(|words| words.contains("dial")) => Ok(None),
+        match timeout(STATUS_LAG, ending).await {
+            Ok(Ok(status)) if text(&status["message"]).contains("dial") => Ok(None),
             _ => Err(Code::RuntimeDisconnected.because("no guest listens in the pod")),
         }
     }
 
     pub(crate) async fn open(&self, pod: &str, container: &str, command: &[&str]) -> Result<Connection> {
-        connection_to(self.cluster.exec(pod, container, command).await?)
+        Ok(self.cluster.exec(pod, container, command).await?.connection)
     }
 
     /// Whether the command succeeded.
     pub(crate) async fn run(&self, pod: &str, container: &str, command: &[&str]) -> Result<bool> {
-        let mut process = self.cluster.exec(pod, container, command).await?;
-        let ending = OptionFuture::from(process.take_status()).await.flatten();
-        Ok(ending.is_some_and(|ending| ending.status.as_deref() == Some("Success")))
+        let Process { mut connection, mut ending } = self.cluster.exec(pod, container, command).await?;
+        let _ = io::copy(&mut connection.reader, &mut io::sink()).await;
+        Ok(ending.try_recv().is_ok_and(|status| status["status"] == "Success"))
     }
 
     /// Deletes the objects of a kind that have these labels, and returns once they have gone.
@@ -223,27 +216,5 @@ impl Kubernetes {
             pause(since).await;
         }
         Ok(())
-    }
-}
-
-fn connection_to(mut process: AttachedProcess) -> Result<Connection> {
-    let streams = process.stdin().zip(process.stdout());
-    let (stdin, stdout) = streams.ok_or_else(|| Code::Internal.because("an exec has no streams"))?;
-    Ok(Connection { reader: Box::pin(Output { stdout, _process: process }), writer: Box::pin(stdin) })
-}
-
-/// A process's output, which keeps the connection to it open.
-struct Output<R> {
-    stdout: R,
-    _process: AttachedProcess,
-}
-
-impl<R: AsyncRead + Unpin> AsyncRead for Output<R> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<std::io::Result<()>> {
-        Pin::new(&mut self.stdout).poll_read(cx, buffer)
     }
 }

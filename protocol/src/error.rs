@@ -103,7 +103,7 @@ codes! {
 
     InvalidRequest "invalid_request" Caller 422 false "The request has a missing, unknown or senseless field." "See the details.";
     MalformedJson "malformed_json" Caller 400 false "The body is not JSON." "See the details for the position.";
-    TooLarge "too_large" Caller 413 false "The request is past a limit." "See docs/api.md. Send large files to the `files` route.";
+    TooLarge "too_large" Caller 413 false "The request is past a limit." "See docs/limits.md. Send large files to the `files` route.";
     Unauthorized "unauthorized" Caller 401 false "The key is missing or wrong." "Send it as `Authorization: Bearer`, `X-Session-API-Key` or `X-API-Key`.";
     Forbidden "forbidden" Caller 403 false "This key opens only its own runtime." "Use the server's key.";
     BadTicket "bad_ticket" Caller 401 false "The ticket has expired, or is not for this." "Ask for a new one at `POST /api/tickets`.";

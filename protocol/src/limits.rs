@@ -1,4 +1,4 @@
-//! The bounds on what a caller or a guest may send. `docs/api.md` lists them.
+//! The bounds on what a caller or a guest may send. `docs/limits.md` lists them.
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;

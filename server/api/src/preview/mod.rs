@@ -38,7 +38,7 @@ pub(crate) fn routes() -> Routes {
         .served_elsewhere(Method::GET, "/preview/{site}/{ticket}/{*path}", "Reach a port of a sandbox", "preview")
         .about(
             "Open the `url` of a ticket of scope `preview`. `site` is the port, `-`, and the runtime's id. Every \
-             method is passed on, and so is a WebSocket. The answer is the app's, with any status. See docs/browser.md.",
+             method is passed on, and so is a WebSocket. The answer is the app's, with any status. See docs/previews.md.",
         )
         .answers::<media::Unknown>()
         .public()

@@ -316,6 +316,7 @@ impl Reactor {
             }
             self.take_up_work(hello, &claimed);
         }
+        let shell = if is_waiting { None } else { self.cx.sandbox.shell() };
         let welcome = Welcome {
             version: VERSION,
             revision: REVISION,
@@ -326,7 +327,7 @@ impl Reactor {
             claim_log: Some(self.cx.journal.claim_log().summary()),
             fault: if is_waiting { None } else { self.cx.sandbox.fault() },
             ended_jobs: self.ended_jobs.clone(),
-            shell_state_lost: self.python_lost || shell::any_state_lost(&self.cx.state_dir),
+            shell_state_lost: self.python_lost || shell::any_state_lost(&self.cx.state_dir, shell),
             is_waiting,
         };
         self.cx.link.send(&FromGuest::Welcome(welcome));

@@ -2,7 +2,7 @@
 
 use lifeboat_tests::{
     Replied, Result, TestServer, assert_contains, assert_has,
-    docker::{BUSYBOX, DEBIAN, Sweeper, docker},
+    docker::{BUSYBOX, DEBIAN, NONROOT, Sweeper, docker},
     json, text,
 };
 use reqwest::Method;
@@ -24,6 +24,29 @@ async fn a_migration_to_another_image_takes_the_work_along() -> Result<()> {
     sandbox.remove_container().await?;
     assert_has!(sandbox.run(look).await?, {"output": "42\ninside\noutside\n", "recoveries": [{"lost": []}]});
     Ok(())
+}
+
+#[tokio::test]
+async fn a_migration_names_variables_that_the_new_shell_cannot_read_and_refuses_a_new_volume() -> Result<()> {
+    let server = TestServer::with_containers().await?;
+    let sandbox = server.runtime(json!({"image": DEBIAN})).await?;
+    let migrate = async |image| server.post(&format!("{}/migrate", sandbox.path), json!({"image": image})).await;
+    sandbox.sh("export CREW=7").await?;
+    assert_contains!(migrate(NONROOT).await?.problem(409, "conflict")?, "`VOLUME /data`");
+    assert_has!(sandbox.run("echo $CREW").await?, {"output": "7\n", "recoveries": []});
+    migrate(BUSYBOX).await?.ok()?;
+    assert_has!(sandbox.run("echo $CREW").await?, {"output": "\n", "recoveries": [{"lost": ["shell_state"]}]});
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_migration_that_is_refused_leaves_the_entrypoint_and_the_jobs_to_start_again() -> Result<()> {
+    let server = TestServer::docker().start().await?;
+    let spec = json!({"image": NONROOT, "as_docker": true, "container": {"command": ["sh", "-c", "sleep 600; :"]}});
+    let sandbox = server.runtime(spec).await?;
+    sandbox.act(json!({"kind": "job_start", "command": "sleep 601", "restart": true})).await?;
+    server.post(&format!("{}/migrate", sandbox.path), json!({"image": BUSYBOX})).await?.problem(400, "unknown_user")?;
+    sandbox.sh("until pgrep -fx 'sleep 600' && pgrep -fx 'sleep 601'; do sleep 0.1; done").await.map(drop)
 }
 
 #[tokio::test]

@@ -64,6 +64,10 @@ impl Jobs {
     /// always among them, since its record may have been lost.
     pub fn recover(entrypoint: Option<Entrypoint>, cx: &mut Context) -> (Self, Vec<observation::Job>) {
         let dir = cx.state_dir.join("jobs");
+        // This guest will be given up. What it failed to start would count as ended for its successor.
+        if cx.sandbox.fault().is_some() {
+            return (Self { dir, jobs: Vec::new(), waiters: Vec::new(), entrypoint: None }, Vec::new());
+        }
         let folders = fs::read_dir(&dir).into_iter().flatten().flatten();
         let mut jobs: Vec<Job> = folders.filter_map(|folder| Job::load(folder.path())).collect();
         jobs.sort_by_key(|job| job.record.serial);

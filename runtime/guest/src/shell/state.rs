@@ -3,7 +3,8 @@
 //! The folder is saved apart, so that it outlives a state that cannot be saved. Release 0.1.0 had it in the script, as a `cd` after the header.
 
 use std::{
-    fs,
+    fs::{self, File},
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
@@ -143,9 +144,11 @@ fn state_files(state_dir: &Path) -> impl Iterator<Item = (Scope, PathBuf)> + use
     files.filter(|(_, path)| path.extension() == Some("sh".as_ref()))
 }
 
-/// A state that could not be written leaves an empty file.
-pub fn any_state_lost(state_dir: &Path) -> bool {
-    state_files(state_dir).any(|(_, path)| fs::metadata(path).is_ok_and(|file| file.len() == 0))
+/// A state that could not be written leaves an empty file, and one that another kind of shell wrote cannot be used.
+pub fn any_state_lost(state_dir: &Path, shell: Option<PathBuf>) -> bool {
+    let wanted = shell.map_or("#".into(), |shell| header(Flavor::of(&shell)));
+    let start_of = |path| File::open(path).and_then(|file| io::read_to_string(file.take(wanted.len() as u64)));
+    state_files(state_dir).any(|(_, path)| start_of(path).is_ok_and(|start| start != wanted))
 }
 
 /// A value that has just become a secret may be in the state of a shell that this guest has not opened.

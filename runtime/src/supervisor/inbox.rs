@@ -258,7 +258,7 @@ impl Supervisor {
         self.unsaved |= !busy && std::mem::take(&mut self.record.has_own_work);
         match fault {
             Some(fault) => self.lose_link(Symptom::Broken(fault)),
-            None if busy => self.note_use(),
+            None if busy => self.listen_closely(),
             None => {}
         }
     }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Supervisor, recover::Symptom};
 use crate::{connect, policy::unsaved::Unsaved};
 
-/// While somebody waits on the guest, or a ping is unanswered.
+/// While somebody waits on the guest, or it is busy. On Kubernetes each one passes through the API server.
 const CLOSE_HEARTBEAT: Duration = Duration::from_secs(1);
 /// A death needs no heartbeat, as it breaks the link. So only a hang or a pause waits for this.
 const IDLE_HEARTBEAT: Duration = Duration::from_secs(5);
@@ -95,7 +95,7 @@ impl Supervisor {
     }
 
     fn schedule_heartbeat(&mut self) {
-        let close = self.last_active.elapsed() < IDLE_HEARTBEAT;
+        let close = self.last_active.elapsed() < CLOSE_HEARTBEAT / 2;
         let until_idle = self.idle_limit().map(|limit| limit.saturating_sub(self.last_active.elapsed()));
         let interval = if close { CLOSE_HEARTBEAT } else { until_idle.unwrap_or(IDLE_HEARTBEAT) };
         let due = Instant::now() + interval.clamp(CLOSE_HEARTBEAT, IDLE_HEARTBEAT);

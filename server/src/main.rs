@@ -28,6 +28,9 @@ use self::config::{Config, Flags};
 /// Far more than any provider's error or any screen.
 const EXPLAIN_BYTES: u64 = 16 << 20;
 
+/// A build that is not optimised needs more than the usual 2 MiB for a migration. Only what is used takes memory.
+const STACK_BYTES: usize = 8 << 20;
+
 #[derive(Parser)]
 #[command(name = "lifeboat", version, about)]
 struct Cli {
@@ -131,7 +134,7 @@ fn settings(flags: &Flags) -> anyhow::Result<Config> {
 }
 
 fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let result = runtime.block_on(command);
     // Dropping the tasks would end supervisors, which an action's task takes for its runtime's deletion.
     std::mem::forget(runtime);

@@ -81,13 +81,15 @@ async fn a_project_whose_node_is_cut_off_goes_on_with_its_shared_volume() -> Res
     drop(cordon);
     let [main, shop] = ["main", "shop"].map(|name| member(&server, &project, name));
     main.step("echo 43 >> /data/price; echo own > /note").await?;
-    server.existing_runtime(text(&project["volumes"]["data"], "runtime_id")).saved().await?;
 
     let cut = cut_off_second_node().await?;
     for service in [&main, &shop] {
         service.runtime_becomes(json!({"status": "ready", "recoveries": 1})).await?;
         assert_eq!(node_of(service).await?, "localhost");
     }
+    let notice = shop.runtime().await?["last_recovery"].to_string();
+    assert_contains!(notice, "may still be running");
+    assert!(!notice.contains("workspace was lost"), "{notice}");
     assert_eq!(main.sh(&format!("echo 44 >> /data/price; {PRICE}; cat /note")).await?, "42\n43\n44\nown");
     drop(cut);
     until_second_node_is_ready().await

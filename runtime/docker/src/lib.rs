@@ -176,6 +176,11 @@ impl Engine for Docker {
         self.0.has_kept_paths(runtime, layout).await
     }
 
+    async fn volumes_of(&self, _: RuntimeId, image: &str, spec: &RuntimeSpec) -> Result<Vec<String>> {
+        let found = self.0.find_or_pull_for(image, spec.container.platform.as_deref()).await?;
+        Ok(found.config.and_then(|config| config.volumes).unwrap_or_default())
+    }
+
     async fn pin_image(&self, name: &str, platform: Option<&str>) -> Result<String> {
         Ok(self.0.find_or_pull_for(name, platform).await?.id.unwrap_or_else(|| name.into()))
     }

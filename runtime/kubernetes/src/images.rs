@@ -29,6 +29,10 @@ pub struct Known {
     listed: OnceCell<Listed>,
 }
 
+pub fn probe_name(runtime: RuntimeId) -> String {
+    format!("{}-probe", objects::name(runtime))
+}
+
 impl Kubernetes {
     /// An image by its most exact name, and its settings.
     pub(crate) async fn image(
@@ -66,7 +70,7 @@ impl Kubernetes {
 
     /// The pod is left for `create` to remove.
     async fn probe(&self, runtime: RuntimeId, image: &str, spec: &RuntimeSpec) -> Result<(String, ImageSettings)> {
-        let name = format!("{}-probe", objects::name(runtime));
+        let name = probe_name(runtime);
         self.ensure_policy(runtime, spec).await?;
         self.cluster.create(Kind::Pod, &self.objects.probe(&name, runtime, image, spec)).await?;
         let pod = self.wait_for_start(&name, status::has_set_up).await?;

@@ -195,6 +195,13 @@ impl Engine for Kubernetes {
         Ok(self.usable_claim(runtime).await?.is_some())
     }
 
+    async fn volumes_of(&self, runtime: RuntimeId, image: &str, spec: &RuntimeSpec) -> Result<Vec<String>> {
+        let found = self.image(runtime, image, &RuntimeSpec { as_docker: false, ..spec.clone() }).await;
+        // No `create` may follow, and the next probe has the same name.
+        self.delete_and_wait(Kind::Pod, &images::probe_name(runtime)).await?;
+        Ok(found?.1.volumes)
+    }
+
     async fn pin_image(&self, name: &str, _platform: Option<&str>) -> Result<String> {
         self.name_for_nodes(name).await
     }

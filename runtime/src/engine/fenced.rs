@@ -101,6 +101,10 @@ impl Engine for Fenced {
         self.fence.guard(self.engine.machine_of(container)).await
     }
 
+    async fn volumes_of(&self, runtime: RuntimeId, image: &str, spec: &RuntimeSpec) -> Result<Vec<String>> {
+        self.fence.guard(self.engine.volumes_of(runtime, image, spec)).await
+    }
+
     async fn pin_image(&self, name: &str, platform: Option<&str>) -> Result<String> {
         self.fence.guard(self.engine.pin_image(name, platform)).await
     }

@@ -112,7 +112,7 @@ fn asked_for(spec: &RuntimeSpec, working_dir: &str) -> Result<BTreeSet<String>> 
     Ok(paths)
 }
 
-fn can_be_kept(path: &str) -> bool {
+pub fn can_be_kept(path: &str) -> bool {
     path != "/" && !SYSTEM_PATHS.iter().any(|system| Path::new(path).starts_with(system))
 }
 

@@ -29,7 +29,7 @@ use uuid::Uuid;
 
 pub use self::{
     guest::Guest,
-    layout::{ImageSettings, normal_path},
+    layout::{ImageSettings, can_be_kept, normal_path},
     membership::{Attachment, Membership, SharedMount},
 };
 
@@ -114,6 +114,11 @@ pub trait Engine: Send + Sync + 'static {
     /// For an engine of several machines, each of which has its own copy of an image.
     async fn machine_of(&self, _container: &str) -> Result<Option<String>> {
         Ok(None)
+    }
+
+    /// The `VOLUME`s of an image that a runtime is to move to.
+    async fn volumes_of(&self, _runtime: RuntimeId, _image: &str, _spec: &RuntimeSpec) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     /// What a name means now, as `Layout::image`. The image is pulled if need be.

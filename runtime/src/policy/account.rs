@@ -66,6 +66,10 @@ pub struct Restoration {
 }
 
 impl Restoration {
+    pub fn has_new_disk(&self) -> bool {
+        self.has_workspace || self.has_shells
+    }
+
     fn sentences(&self) -> impl Iterator<Item = String> {
         let inexact =
             "Files were changing while they were saved, so check those that a program had open, such as a database.";
@@ -92,6 +96,8 @@ pub struct Account<'a> {
     pub has_history: bool,
     /// Its `/dev/shm` and `/etc/hosts` start afresh with each guest.
     pub is_container: bool,
+    /// It keeps a project's shared volumes, and has nothing else to lose.
+    pub is_only_volumes: bool,
     pub restoration: Restoration,
     /// What had been done since the history's latest step, and how much earlier work is not listed.
     pub unsaved: &'a [Work],
@@ -106,6 +112,7 @@ pub struct Account<'a> {
 impl Account<'_> {
     pub fn into_notice(mut self) -> Recovery {
         self.lost.extend(self.implied_losses());
+        self.lost.retain(|loss| !self.is_only_volumes || matches!(loss, Loss::Workspace | Loss::RecentWrites));
         self.lost.sort();
         self.lost.dedup();
 
@@ -130,7 +137,7 @@ impl Account<'_> {
             sentences.push("The entrypoint may have undone earlier work: check what it sets up.".into());
         }
         sentences.extend(self.what_is_kept().map(String::from));
-        if self.cause == Cause::NodeLost && self.restoration.has_workspace && self.lost.contains(&Loss::Processes) {
+        if self.cause == Cause::NodeLost && self.restoration.has_new_disk() && self.lost.contains(&Loss::Processes) {
             sentences
                 .push("On the old node a command may still be running, though it cannot reach these files.".into());
         }
@@ -340,6 +347,7 @@ mod tests {
             in_memory: &[],
             has_history: true,
             is_container: true,
+            is_only_volumes: false,
             restoration: Restoration::default(),
             unsaved: &[],
             unlisted: 0,

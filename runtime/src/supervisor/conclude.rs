@@ -133,13 +133,17 @@ impl Supervisor {
         let restoration = std::mem::take(&mut record.unreported_restoration);
         let replacement = record.unreported_replacement.take();
         let mut lost = std::mem::take(&mut record.unreported_losses);
+        // A service's action that was under way, or its processes, may have written there unannounced.
+        if record.keeps_shared_volumes() && restoration.has_workspace && cause != Cause::Requested {
+            unsaved.push(Work { summary: "the services in their last seconds".into(), starts_processes: false });
+        }
         let has_shells = (restoration.has_shells || restoration.is_checked) && !restoration.has_failed;
         let is_state_whole = has_shells && unsaved.is_empty() && activity.is_none_or(|it| !it.has_interpreter);
         if welcome.shell_state_lost || (welcome.epoch != record.epoch && !is_state_whole) {
             lost.push(Loss::ShellState);
         }
         // A pod that moves to another node also meets another boot, but its volume was put away in good order.
-        let has_same_disk = engine.keeps_containers() || (cause == Cause::NodeLost && !restoration.has_workspace);
+        let has_same_disk = engine.keeps_containers() || (cause == Cause::NodeLost && !restoration.has_new_disk());
         if boot(&welcome.epoch) != boot(&record.epoch) && has_same_disk {
             lost.extend((!restoration.is_checked || restoration.has_failed).then_some(Loss::RecentWrites));
             // A runtime class may give each container a kernel of its own.
@@ -157,6 +161,7 @@ impl Supervisor {
             in_memory: &record.folders_in_memory(),
             has_history: self.saver.places().is_some(),
             is_container: self.saver.places().is_some_and(|places| places.is_container),
+            is_only_volumes: record.keeps_shared_volumes(),
             restoration,
             unsaved: &unsaved,
             unlisted,

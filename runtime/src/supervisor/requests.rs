@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     connect,
-    engine::{ContainerPlan, Purpose},
+    engine::{ContainerPlan, Purpose, can_be_kept, normal_path},
     ledger::KeyedRewind,
     policy::{ladder::Step, unsaved::Unsaved},
 };
@@ -140,6 +140,10 @@ impl Supervisor {
         };
         let plan = self.record.plan(&self.record.layout.image, Purpose::Replace(&self.record.container));
         world.engine.vet(ContainerPlan { spec: &spec, ..plan }).await?;
+        if let Some((image, _)) = &image {
+            let volumes = self.meanwhile(world.engine.volumes_of(self.record.id, image, &spec)).await?;
+            self.refuse_new_volumes(&volumes)?;
+        }
         self.wind_down().await;
         let frozen = self.save_whole().await?;
         let link = self.take_link().ok_or_else(connect::no_answer)?;
@@ -155,6 +159,18 @@ impl Supervisor {
         self.account_for_new_guest(cause, method, None, &greeted.welcome);
         self.resume(greeted).await;
         Ok(())
+    }
+
+    /// The engine would mount one that ends with each container, and that the history does not cover.
+    fn refuse_new_volumes(&self, volumes: &[String]) -> Result<()> {
+        let mounted = self.record.mount_points();
+        let mut paths = volumes.iter().map(|path| normal_path(path));
+        match paths.find(|path| can_be_kept(path) && !mounted.contains(path)) {
+            Some(path) => Err(Code::Conflict.because(format!(
+                "image: it has `VOLUME {path}`, and a runtime's kept paths cannot change; name it in `persist` when you make one"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Once its intent is stored, it is finished as a recovery is, by this server or by the next.

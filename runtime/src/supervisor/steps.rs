@@ -203,7 +203,8 @@ impl Supervisor {
     }
 
     pub(super) async fn note_workspace_lost(&mut self) {
-        if !self.record.unreported_losses.contains(&Loss::Workspace) {
+        let has_workspace = !self.record.layout.kept_paths.is_empty();
+        if has_workspace && !self.record.unreported_losses.contains(&Loss::Workspace) {
             self.record.unreported_losses.push(Loss::Workspace);
             self.save_before_going_on().await;
         }

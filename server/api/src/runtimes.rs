@@ -58,6 +58,13 @@ pub fn routes() -> Routes {
         )
 }
 
+/// Its actions may have written there, and they are saved apart.
+fn unsaved_in_shared_volumes(caller: &Caller, record: &Record) -> u64 {
+    let mut mounts = record.membership.iter().flat_map(|membership| &membership.shared);
+    let keeper = mounts.find(|mount| !mount.read_only).and_then(|mount| caller.core().runtimes.get(mount.keeper).ok());
+    keeper.map_or(0, |keeper| keeper.history_status().unsaved_actions)
+}
+
 pub fn describe(caller: &Caller, runtime: &Runtime) -> RuntimeInfo {
     let record = runtime.record();
     let Record { id, status, generation, container, image, layout, spec, created_at, membership, .. } = &*record;
@@ -81,7 +88,7 @@ pub fn describe(caller: &Caller, runtime: &Runtime) -> RuntimeInfo {
         created_at: *created_at,
         recoveries: record.recoveries,
         last_recovery: record.last_recovery.clone().map(|(at, notice)| LastRecovery { at, notice }),
-        unsaved_actions: history.unsaved_actions,
+        unsaved_actions: history.unsaved_actions.max(unsaved_in_shared_volumes(caller, &record)),
         unsaved_reason: history.unsaved_reason,
         history_bytes: history.bytes,
         project_id: membership.as_ref().map(|membership| membership.project),

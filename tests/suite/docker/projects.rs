@@ -3,7 +3,7 @@
 use lifeboat_tests::{
     Api, Replied, Result, Sandbox, TestServer, Value, assert_contains, assert_has,
     docker::{self, BUSYBOX},
-    eventually, json, text,
+    eventually, has, json, list, text,
 };
 use reqwest::Method;
 
@@ -82,9 +82,12 @@ async fn the_main_service_hears_of_every_fault_and_shared_volumes_outlive_the_en
 
     main.saved().await?;
     member(&server, &project, "seed").step("true").await?;
-    server.existing_runtime(text(&project["volumes"]["data"], "runtime_id")).saved().await?;
     server.wipe_engine().await?;
-    assert_has!(main.run("cat /data/price").await?, {"output": "42\n43\n"});
+    let seen = main.run("cat /data/price").await?;
+    assert_has!(seen, {"output": "42\n43\n"});
+    // No action was unsaved, but the services' own processes may have written since.
+    let about_volumes = json!({"service": "(volumes)", "lost": ["workspace"]});
+    assert!(list(&seen, "recoveries").iter().any(|notice| has(notice, &about_volumes)), "{seen}");
     assert_has!(main.run(PRICE).await?, {"output": "42\n43\n", "recoveries": []});
     Ok(())
 }

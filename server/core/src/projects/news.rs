@@ -104,10 +104,7 @@ async fn failure_of(runtime: &Runtime) -> Result<Option<Recovery>> {
 /// It waits until a service that was restarted is healthy, so that whoever is told can simply try again.
 async fn retell(runtime: &Runtime, mut notices: Vec<Recovery>, keeps_address: bool) -> Vec<Recovery> {
     let is_keeper = runtime.record().keeps_shared_volumes();
-    notices.retain_mut(|notice| {
-        notice.lost.retain(|loss| !is_keeper || matches!(loss, Loss::Workspace | Loss::RecentWrites));
-        !notice.lost.is_empty() || (!is_keeper && notice.cause != Cause::Requested)
-    });
+    notices.retain(|notice| !notice.lost.is_empty() || (!is_keeper && notice.cause != Cause::Requested));
     let is_on_network = runtime.record().membership.as_ref().is_some_and(|it| !it.networks.is_empty());
     if let Some(last) = notices.last_mut().filter(|_| is_on_network && !keeps_address) {
         last.message += " Its name now leads to a new address, so restart any program that looked it up only once.";

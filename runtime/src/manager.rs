@@ -83,6 +83,11 @@ impl Manager {
         Ok(image)
     }
 
+    pub fn find(&self, is_wanted: impl Fn(&Record) -> bool) -> Option<Runtime> {
+        let entries = self.entries.read();
+        entries.values().map(|entry| &entry.runtime).find(|runtime| is_wanted(&runtime.view.borrow().record)).cloned()
+    }
+
     pub fn get(&self, id: RuntimeId) -> Result<Runtime> {
         let runtime = self.entries.read().get(&id).map(|entry| entry.runtime.clone());
         runtime.ok_or_else(|| not_found(id))

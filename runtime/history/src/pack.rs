@@ -4,6 +4,7 @@
 //! follows from the history's key and its hash, so a blob that opens is the one that was asked for.
 
 use std::{
+    cell::RefCell,
     collections::HashMap,
     sync::{
         Arc, Weak,
@@ -17,6 +18,7 @@ use lifeboat_protocol::{Code, Result};
 use lifeboat_scanner::wire::Hash;
 use parking_lot::Mutex;
 use uuid::Uuid;
+use zstd::bulk::Compressor;
 
 use crate::{
     History, PackId, SpaceId,
@@ -33,13 +35,21 @@ const HELD_BYTES: usize = 16 << 20;
 const BLOCK_BYTES: usize = 4096;
 const COMPRESSION_LEVEL: i32 = 1;
 
+thread_local! {
+    /// Making one takes longer than compressing a small blob does.
+    static COMPRESSOR: RefCell<Option<Compressor<'static>>> = RefCell::new(Compressor::new(COMPRESSION_LEVEL).ok());
+}
+
 fn cipher(key: &[u8; 32], hash: &Hash) -> Option<LessSafeKey> {
     UnboundKey::new(&AES_256_GCM, blake3::keyed_hash(key, hash).as_bytes()).ok().map(LessSafeKey::new)
 }
 
 fn seal(key: &[u8; 32], hash: &Hash, plain: &[u8]) -> Option<Vec<u8>> {
     let nonce: [u8; NONCE_LEN] = rand::random();
-    let mut sealed = zstd::bulk::compress(plain, COMPRESSION_LEVEL).ok()?;
+    let mut sealed = match plain.len() {
+        0..LARGE_BYTES => COMPRESSOR.with_borrow_mut(|compressor| compressor.as_mut()?.compress(plain).ok())?,
+        _ => zstd::bulk::compress(plain, COMPRESSION_LEVEL).ok()?,
+    };
     cipher(key, hash)?.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut sealed).ok()?;
     Some([&nonce[..], &sealed].concat())
 }

@@ -25,7 +25,8 @@ use super::{
 };
 
 /// The engine hands its stream over in pieces of at most this size.
-const READ_BYTES: usize = 32 * 1024;
+/// A link's buffer starts at the first size, and takes the second once a read has filled it.
+const READ_BYTES: (usize, usize) = (4 * 1024, 32 * 1024);
 
 /// What reading has found out about the guest.
 #[derive(Default)]
@@ -49,7 +50,7 @@ pub(super) struct Inbound<F> {
 impl<F: Fn(Scope, Live)> Inbound<F> {
     pub async fn read(&self, mut reader: impl AsyncRead + Unpin) -> std::io::Result<()> {
         let mut decoder = Decoder::default();
-        let mut buffer = Vec::with_capacity(READ_BYTES);
+        let mut buffer = Vec::with_capacity(READ_BYTES.0);
         let mut pieces = self.large_outcomes.pieces();
         let mut waiting = JoinSet::new();
         let mut welcomed = false;
@@ -71,7 +72,11 @@ impl<F: Fn(Scope, Live)> Inbound<F> {
                     Err(error) => self.salvage(&error).await,
                 }
             }
+            let was_full = buffer.len() == buffer.capacity();
             buffer.clear();
+            if was_full {
+                buffer.reserve(READ_BYTES.1);
+            }
         }
         Ok(())
     }

@@ -163,7 +163,7 @@ impl Saver {
         if timeline.take_index(&name, image).await? {
             return Ok(());
         }
-        match Untouched::start(&self.world, record, image).await {
+        match Box::pin(Untouched::start(&self.world, record, image)).await {
             Ok(untouched) => {
                 // It may be on another machine, and the next save then takes every file for changed.
                 let name = self

@@ -164,7 +164,7 @@ impl Saver {
             *self.alarm.lock() = None;
             let [save, marks] = self.due().map(|due| due.map(|due| (due, due <= Instant::now())));
             if let (Some((_, true)), Some(access)) = (save, self.access()) {
-                let _ = self.save(&access, Processes::Running).await;
+                let _ = Box::pin(self.save(&access, Processes::Running)).await;
                 self.trim().await;
             } else if let Some((_, true)) = marks {
                 self.store_marks().await;

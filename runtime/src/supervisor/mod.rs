@@ -277,7 +277,8 @@ impl Supervisor {
                 _ => self.serve().await,
             };
             if let Some(symptom) = symptom {
-                self.recover(symptom).await;
+                // What is large and rare is boxed, or each idle runtime would hold room for it.
+                Box::pin(self.recover(symptom)).await;
             }
         }
     }

@@ -57,7 +57,7 @@ impl Supervisor {
                 Some(Request::Stop(reply)) => {
                     self.wind_down().await;
                     self.ask_vitals().await;
-                    match self.fall_asleep().await {
+                    match Box::pin(self.fall_asleep()).await {
                         Err(error) if self.is_cut_short(&error) => self.requests.push_front(Request::Stop(reply)),
                         stopped => drop(reply.send(stopped.map(|()| self.pending.has_sent()))),
                     }
@@ -69,9 +69,9 @@ impl Supervisor {
                 // Its caller has given up, and has perhaps been told that it failed.
                 Some(Request::Migrate(_, reply)) if reply.is_closed() => continue,
                 Some(Request::Rewind(.., reply)) if reply.is_closed() => continue,
-                Some(Request::Migrate(to, reply)) => drop(reply.send(self.migrate_on_request(to).await)),
-                Some(Request::Rewind(step, key, reply)) => drop(reply.send(self.rewind(&step, key).await)),
-                Some(Request::Save(reply)) => match self.save_on_request().await {
+                Some(Request::Migrate(to, reply)) => drop(reply.send(Box::pin(self.migrate_on_request(to)).await)),
+                Some(Request::Rewind(step, key, reply)) => drop(reply.send(Box::pin(self.rewind(&step, key)).await)),
+                Some(Request::Save(reply)) => match Box::pin(self.save_on_request()).await {
                     Err(error) if self.is_cut_short(&error) => self.requests.push_front(Request::Save(reply)),
                     saved => drop(reply.send(saved)),
                 },

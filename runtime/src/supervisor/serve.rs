@@ -128,7 +128,7 @@ impl Supervisor {
         self.save_bulk().await;
         if self.is_idle()
             && self.link.is_some()
-            && let Err(error) = self.fall_asleep().await
+            && let Err(error) = Box::pin(self.fall_asleep()).await
         {
             tracing::warn!(%error, "could not stop an idle runtime");
         }

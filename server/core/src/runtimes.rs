@@ -195,9 +195,7 @@ impl Runtimes {
     }
 
     fn made_by(&self, request_key: RequestKey) -> Option<Runtime> {
-        self.list()
-            .into_iter()
-            .find(|runtime| runtime.record().request_key.is_some_and(|made| made.key == request_key.key))
+        self.manager.find(|record| record.request_key.is_some_and(|made| made.key == request_key.key))
     }
 
     /// `None` takes it away.

@@ -133,7 +133,7 @@ mod tests {
     use super::*;
 
     fn totals(seed: u64, faults: u64) -> Totals {
-        run(&Options { seed, faults, with: Vec::new(), trace: false, keep_going: false })
+        run(&Options { seed, faults, with: Vec::new(), trace: false, keep_going: false, cluster: false })
     }
 
     #[test]

@@ -55,7 +55,8 @@ async fn a_docker_daemon_with_a_new_id_keeps_the_runtimes_whose_files_it_has() -
 async fn a_copy_of_a_data_directory_leaves_the_originals_local_runtimes_alone() -> Result<()> {
     let server = TestServer::builder().engine("local").start().await?;
     let sandbox = server.runtime(json!({})).await?;
-    sandbox.sh("sleep 900 &").await?;
+    // A save that is under way has a temporary file, which could go while `cp` reads the folder.
+    sandbox.step("sleep 900 &").await?;
     let copy = server.directory().join("copy");
     output(Command::new("cp").arg("-a").arg(server.data_dir()).arg(&copy)).await?;
     let settings = TestServer::builder().engine("local").env("LIFEBOAT_API_KEY", &server.key);

@@ -29,7 +29,7 @@ pub enum Command {
     Scan { state_dir: PathBuf },
     Fill { state_dir: PathBuf, user: String, kept: Vec<(PathBuf, PathBuf)> },
     Seed { in_image: PathBuf, folder: PathBuf, then: Vec<OsString> },
-    Keep { folder: PathBuf, report: PathBuf, then: Vec<OsString> },
+    Keep { folder: PathBuf, report: PathBuf, first: Vec<OsString> },
     Hosts { services: Vec<String> },
     Open,
     Isolated { then: Vec<OsString> },
@@ -62,7 +62,7 @@ impl Command {
             "keep" => Self::Keep {
                 folder: arguments.next()?.into(),
                 report: arguments.next()?.into(),
-                then: arguments.collect(),
+                first: arguments.collect(),
             },
             "hosts" => Self::Hosts { services: arguments.map(|line| line.into_string().ok()).collect::<Option<_>>()? },
             "open" => Self::Open,

@@ -54,7 +54,11 @@ use std::{
 use cli::{Command, Options};
 
 pub fn main() -> ExitCode {
-    let Some(command) = Command::parse(std::env::args_os().skip(1)) else {
+    run(std::env::args_os().skip(1).collect())
+}
+
+fn run(arguments: Vec<OsString>) -> ExitCode {
+    let Some(command) = Command::parse(arguments.into_iter()) else {
         eprintln!("{}", cli::USAGE);
         return ExitCode::from(2);
     };
@@ -68,10 +72,14 @@ pub fn main() -> ExitCode {
         Command::Scan { state_dir } => scanning::run_beside_guest(&state_dir),
         Command::Fill { state_dir, user, kept } => pod::fill(&state_dir, &user, &kept),
         Command::Seed { in_image, folder, then } => pod::seed(&in_image, &folder).and_then(|()| go_on_with(&then)),
-        Command::Keep { folder, report, then } => {
-            // A claim that is full, or that runs no programs, costs only the next pod's quick start.
-            _ = pod::keep_guest(&folder, &report);
-            go_on_with(&then)
+        Command::Keep { folder, report, first } => {
+            // Kubernetes shows a report in place of the log, so an earlier one would hide why this failed.
+            let ended = run(first);
+            if ended == ExitCode::SUCCESS {
+                // A claim that is full, or that runs no programs, costs only the next pod's quick start.
+                _ = pod::keep_guest(&folder, &report);
+            }
+            return ended;
         }
         Command::Hosts { services } => lifeboat_scanner::set_services("/etc/hosts", &services),
         Command::Open => isolation::await_open(),

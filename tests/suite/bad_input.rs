@@ -93,7 +93,7 @@ async fn an_oversized_body_is_refused() -> Result<()> {
 /// Python's clients send the head and the body apart, so a refusal can come between them.
 #[tokio::test]
 async fn a_refusal_keeps_the_connection_or_says_that_it_ends() -> Result<()> {
-    let server = TestServer::start().await?;
+    let server = TestServer::builder().start().await?;
     let mut socket = BufReader::new(TcpStream::connect(server.url.trim_start_matches("http://")).await?);
     for (length, ends) in [(2, false), (60_000, false), (1_000_000, true)] {
         let head = format!("POST /api/runtimes HTTP/1.1\r\nHost: test\r\nContent-Length: {length}\r\n\r\n");

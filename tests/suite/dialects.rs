@@ -18,8 +18,9 @@ async fn swe_rexs_own_client_works_on_docker() -> Result<()> {
 async fn openhands_v0s_own_client_works_on_docker() -> Result<()> {
     let built = docker::Sweeper::unique();
     let server = TestServer::with_containers().await?;
-    // Kubernetes looks up no image.
-    let without = if kubernetes::selected() { &["-k", "not test_a_build"][..] } else { &[] };
+    // The cluster has neither these builds' base in its registry nor Chromium, and a standby hides a client's connection.
+    let left_out = "not (test_a_build or test_a_page or left_unread or connection_has_expired)";
+    let without = if kubernetes::selected() { &["-k", left_out][..] } else { &[] };
     Pytest::new("openhands_v0", &server).await?.env("LIFEBOAT_TEST_LABEL", &built.label).args(without).run().await
 }
 

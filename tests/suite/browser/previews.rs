@@ -46,7 +46,7 @@ async fn assert_shouts(url: &str, headers: &[(&'static str, &str)]) -> Result<()
 
 #[tokio::test]
 async fn a_preview_streams_both_ways_with_no_network_on_docker() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let sandbox = server.runtime(json!({"network": "none"})).await?;
     let app = visitor(&preview(&sandbox, start_app(&sandbox, "127.0.0.1").await?).await?)?;
     assert_has!(app.get("a%20b/?c=d").await?.ok()?, {"target": "/a%20b/?c=d"});

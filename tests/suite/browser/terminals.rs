@@ -8,7 +8,7 @@ use super::{Socket, url};
 
 #[tokio::test]
 async fn a_terminal_is_the_users_shell_with_a_size_and_an_exit_code_on_docker() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let sandbox = server.runtime(json!({"image": "lifeboat-test/nonroot"})).await?;
     server.post(&format!("{}/secrets", sandbox.path), json!({"secrets": {"TOKEN": "hush-hush"}})).await?.ok()?;
     let mut terminal = Socket::terminal(&sandbox, "&cols=100&rows=30").await?;
@@ -37,7 +37,7 @@ async fn a_terminal_is_the_users_shell_with_a_size_and_an_exit_code_on_docker() 
 
 #[tokio::test]
 async fn a_terminal_says_why_it_ends_and_leaves_no_process_on_docker() -> Result<()> {
-    let server = TestServer::docker().start().await?;
+    let server = TestServer::with_containers().await?;
     let sandbox = server.runtime(json!({"image": "lifeboat-test/busybox"})).await?;
     let working = async |command: &str| {
         let mut terminal = Socket::terminal(&sandbox, "").await?;

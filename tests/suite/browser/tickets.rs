@@ -69,7 +69,7 @@ async fn a_ticket_opens_one_thing_outlives_a_restart_expires_and_is_never_logged
 
 #[tokio::test]
 async fn the_log_socket_gives_stored_events_then_live_ones_and_says_why_it_ends() -> Result<()> {
-    let mut server = TestServer::start().await?;
+    let mut server = TestServer::builder().start().await?;
     let conversation = server.conversation(json!({})).await?;
     conversation.sh("true").await?;
     let address = url(&server, json!({"scope": "log", "conversation_id": conversation.id})).await?;

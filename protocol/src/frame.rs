@@ -207,4 +207,26 @@ mod tests {
             prop_assert_eq!(read(step), read(usize::MAX));
         }
     }
+
+    #[test]
+    fn fuzz_frames() {
+        let examples: [&[u8]; 2] = [
+            b"\xf9m{\"epoch\":\"a\"}\xfa\xf9d\0\0\0\x01a\xfb\xd9\xfa",
+            b"\xf9m{\"finished\":{\"status\":\"completed\",\"output\":\"a\"}}\xfa",
+        ];
+        lifeboat_fuzz::bytes(&examples, |wire| {
+            let read = |size| {
+                let mut decoder = Decoder::with_limit(48);
+                let mut frames = Vec::new();
+                for mut piece in wire.chunks(size) {
+                    frames.extend(
+                        std::iter::from_fn(|| decoder.next::<crate::message::FromGuest>(&mut piece)).map(Result::ok),
+                    );
+                }
+                format!("{frames:?}")
+            };
+            assert_eq!(read(3), read(usize::MAX));
+            parse_head::<serde_json::Value>(wire, "output");
+        });
+    }
 }

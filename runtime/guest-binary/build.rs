@@ -14,13 +14,11 @@ use std::{
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// Most of a guest's memory is its own code, so `release` is optimised for size.
 /// `quick` leaves our own crates unoptimised, so that a change to them is rebuilt in seconds.
 const PROFILES: &str = r#"
 [profile.release]
 codegen-units = 1
 lto = true
-opt-level = "s"
 panic = "abort"
 strip = true
 

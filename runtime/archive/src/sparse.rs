@@ -75,3 +75,16 @@ fn read_map(data: &mut impl Read) -> io::Result<Vec<u64>> {
     }
     Err(io::Error::other(format!("a file's list of holes is longer than {MAP_BYTES} bytes")))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_sparse_maps() {
+        lifeboat_fuzz::text(&["2\n0\n512\n4096\n1\n"], |map| {
+            let numbers = read_map(&mut map.as_bytes().chain(&[0; BLOCK_BYTES][..]));
+            assert!(numbers.unwrap_or_default().len() <= map.len());
+        });
+    }
+}

@@ -130,4 +130,13 @@ mod tests {
         assert!(!needs_heredocs("# syntax=docker/dockerfile:1\nFROM a\nRUN <<END\ntrue\nEND\n"));
         assert!(!needs_heredocs("FROM a\nRUN echo $((1 <<n))\n# RUN <<END\nEND\n"));
     }
+
+    #[test]
+    fn fuzz_dockerfiles() {
+        let example = "ARG B=a:${C:-1}\nFROM --platform=$P $B AS one\nRUN <<E\nFROM b\nE\nCOPY --from=c \\\n a b\nRUN --mount=from=d a\n";
+        lifeboat_fuzz::text(&[example], |text| {
+            needs_heredocs(text);
+            assert!(bases(text, &BuildOptions::default()).len() <= text.len());
+        });
+    }
 }

@@ -158,4 +158,15 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzz_user_files() {
+        lifeboat_fuzz::text(&["ann:video|ann:x:1000:100::/home/ann:/bin/sh\r\n|video:x:44:bob,ann\n"], |text| {
+            if let [spec, passwd, groups] = Vec::from_iter(text.splitn(3, '|'))[..]
+                && let Ok(user) = User::look_up(spec, passwd, groups)
+            {
+                assert!(![user.uid, user.gid].iter().chain(&user.groups).any(|&id| id == u32::MAX));
+            }
+        });
+    }
 }

@@ -128,4 +128,13 @@ mod tests {
         let stored = [1, 1, 1, b'a', 1, 2, 3, 4, 10, 6, 14, 8, 1, b'b', 9, 1, 1, 1, b'c', 1, b'd', 0, 4];
         assert_eq!(encode(&[node]).unwrap(), stored);
     }
+
+    #[test]
+    fn fuzz_trees() {
+        lifeboat_fuzz::bytes(&[encode(&[]).unwrap(), [&[VERSION, 1, 1, b'a'][..], &[0; 40]].concat()], |bytes| {
+            if let Some(tree) = decode(bytes) {
+                assert_eq!(decode(&encode(&tree).unwrap()).map(|again| digest(&again)), Some(digest(&tree)));
+            }
+        });
+    }
 }

@@ -99,4 +99,14 @@ mod tests {
         assert_eq!(["data", "docs"].map(|folder| rules.may_keep_inside(folder.as_ref())), [false, true]);
         assert!(Rules::parse("[a").is_err() && Rules::parse("!").is_err());
     }
+
+    #[test]
+    fn fuzz_dockerignore_files() {
+        lifeboat_fuzz::text(&["\u{feff}# a\r\n/a/../b/**/*.c\n![a-c]?\\*\n"], |text| {
+            if let Ok(rules) = Rules::parse(text) {
+                rules.keeps(Path::new("b/a.c"));
+                rules.may_keep_inside(Path::new("b"));
+            }
+        });
+    }
 }

@@ -124,3 +124,16 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     let error = plan(&[("compose.yaml", "include: [b.yaml]"), ("b.yaml", "include: [compose.yaml]")]).unwrap_err();
     assert!(error.detail.ends_with("compose.yaml -> b.yaml -> compose.yaml"), "{error}");
 }
+
+#[test]
+fn fuzz_compose_files() {
+    let example = "x-a: &a {image: \"a:${SHIP:-$B}\", mem_limit: 1.5g}\nservices:\n  main:\n    <<: *a\n    command: a 'b c'\n    env_file: a.env\n    \
+    volumes: [\"v:/a:ro\"]\n    healthcheck: {test: a, interval: 1m2s}\n    depends_on: [b]\n  b: {extends: main, depends_on: !reset []}\n\
+    volumes: {v: }\n\0export A=\"b\\n${SHIP}\" # c\nB='d'\n";
+    lifeboat_fuzz::text(&[example], |text| {
+        let (compose, variables) = text.split_once('\0').unwrap_or((text, ""));
+        if let Err(error) = plan(&[("compose.yaml", compose), ("a.env", variables)]) {
+            assert_ne!(error.code, Code::Internal);
+        }
+    });
+}

@@ -119,3 +119,21 @@ pub fn loopback_host(request: &HeaderMap) -> Option<Authority> {
     let host: Authority = request.get(header::HOST)?.to_str().ok()?.parse().ok()?;
     [LOCALHOST, "127.0.0.1", "[::1]"].contains(&host.host()).then_some(host)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_addresses() {
+        lifeboat_fuzz::text(
+            &["/r/00000000-0000-0000-0000-000000000000/a?b", "80-00000000-0000-0000-0000-000000000000"],
+            |text| {
+                assert!(without_ticket(text).len() <= text.len());
+                crate::prefix::split(text);
+                split_open_name(text);
+                _ = text.parse::<Site>();
+            },
+        );
+    }
+}

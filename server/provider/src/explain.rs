@@ -64,3 +64,19 @@ fn split_head(text: &str) -> Option<(Head<'_>, &str)> {
         rest = after;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_providers_failures() {
+        let policy = crate::Settings::default().resolve().unwrap();
+        let now = "2026-01-01T00:00:00Z".parse().unwrap();
+        let examples = [
+            "HTTP/1.1 429 x\r\nretry-after: 5\r\nx-ratelimit-reset-tokens: 1m2.5s\r\n\r\n{\"error\":{\"message\":\"Try again in 3 hours\"}}",
+            "Usage limit reached. It will reset at 2026-01-02 3:05pm (Asia/Shanghai)\n> ",
+        ];
+        lifeboat_fuzz::bytes(&examples, |input| assert!(serde_json::to_string(&explain(input, now, &policy)).is_ok()));
+    }
+}

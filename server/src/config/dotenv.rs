@@ -173,4 +173,11 @@ mod tests {
     fn every_key_that_it_may_set_exists() {
         assert_eq!(TUNING.iter().find(|key| Shape::of(key) == Shape::NoSuchKey), None);
     }
+
+    #[test]
+    fn fuzz_dotenv_files() {
+        lifeboat_fuzz::bytes(&["\u{feff}export A=\"b\\\"\nc\" # d\r\nB='e'\nC=${A}\n"], |file| {
+            assert!(parse(file).len() <= file.len())
+        });
+    }
 }

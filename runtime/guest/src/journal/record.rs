@@ -107,3 +107,18 @@ impl Shortener {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_journal_records() {
+        let id = ActionId(Default::default());
+        let finished =
+            Observation { output: "船\n\"".into(), ..Observation::new(id, lifeboat_protocol::Status::Completed) };
+        let file =
+            [Record::Follows(id, 7), Record::Rerun, Record::Finished(finished)].map(|record| record.line()).concat();
+        lifeboat_fuzz::bytes(&[file], |file| assert!(read(file).len() <= file.split(|&byte| byte == b'\n').count()));
+    }
+}

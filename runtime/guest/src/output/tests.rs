@@ -218,3 +218,11 @@ proptest! {
         prop_assert_eq!(shown, masker(&secrets).mask(&text));
     }
 }
+
+#[test]
+fn fuzz_terminal_output() {
+    lifeboat_fuzz::text(&["10%\r\x1b[K\x1b[32m船\x1b[0m\r\n\x1b]0;title\x07a\x08\x1b[1G a-long-secret\n"], |text| {
+        let shown = |chunk| whole(terminal(&["a-long-secret"]), text.as_bytes(), chunk).text;
+        assert_eq!(shown(3), shown(usize::MAX));
+    });
+}

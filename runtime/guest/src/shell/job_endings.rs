@@ -47,3 +47,16 @@ fn goes_on(line: &[u8]) -> bool {
     let opens = [";", " do", " then", " in", " {"].iter().any(|end| text.ends_with(end.as_bytes()));
     opens || line.starts_with(b"    ") || text == b"do" || text == b"else"
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_job_endings() {
+        lifeboat_fuzz::text(&["a\r\n[1]+  Done                    sleep 1\r\n[2] 77\r\nb"], |text| {
+            let mut filter = JobEndingFilter::default();
+            assert!(text.as_bytes().chunks(40).map(|chunk| filter.filter(chunk).len()).sum::<usize>() <= text.len());
+        });
+    }
+}

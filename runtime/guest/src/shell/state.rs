@@ -251,4 +251,19 @@ mod tests {
             prop_assert_eq!(Report::parse(printed.as_bytes()), Some(Report { number, status, last_job, path, cwd }));
         }
     }
+
+    #[test]
+    fn fuzz_shell_states() {
+        let dump = b"shopt -s a\n\0declare -x A=\"b\\\"\"\ndeclare -- B=$'\\n'\n\0f () { :; }\0alias a='b'\0\x30022\0set +o a\0/a\n\0\x31\n\0";
+        lifeboat_fuzz::bytes(&[&dump[..], b"1 0 7 /bin\x1f/a"], |dump| {
+            assert!(dump.starts_with(&Vec::from_iter(statements(dump)).concat()));
+            for mut state in
+                [Flavor::Bash, Flavor::Posix].into_iter().filter_map(|flavor| script(dump, flavor, &Secrets::new()))
+            {
+                is_unchanged_by(&state, &String::from_utf8_lossy(dump));
+                take_folder(&mut state, &Secrets::new());
+            }
+            Report::parse(dump);
+        });
+    }
 }

@@ -192,3 +192,13 @@ proptest! {
         prop_assert_eq!(rerun, Some(format!("{before}apt-get{gap}install -y{after}")));
     }
 }
+
+#[test]
+fn fuzz_commands() {
+    let examples =
+        ["cd a && sudo -E env A=1 apt-get install -q git | tee 'a b' # c", "bash -c \"npm i $(cat <<E\na\nE\n)\" &"];
+    lifeboat_fuzz::text(&examples, |command| {
+        let action = serde_json::from_value(serde_json::json!({"kind": "run", "command": command})).unwrap();
+        Timeouts::default().plan(&action);
+    });
+}

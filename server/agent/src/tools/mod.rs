@@ -260,4 +260,20 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzz_tool_calls() {
+        let kinds = [ToolKind::Terminal, ToolKind::FileEditor, ToolKind::TaskTracker, ToolKind::Grep];
+        let offered = Vec::from_iter(kinds.iter().filter_map(built_in));
+        let examples = [
+            "terminal {\"command\": \"a\nb\", \"timeout\": \"5\"}",
+            r#"file_editor {"command": "view", "path": "a", "view_range": "[1, 2]"}"#,
+        ];
+        lifeboat_fuzz::text(&examples, |text| {
+            let (name, arguments) = text.split_once(' ').unwrap_or_default();
+            let mut call = ToolCall { id: String::new(), name: name.into(), arguments: arguments.into() };
+            slips::mend(&offered, &mut call);
+            drop(resolve(&offered, &call));
+        });
+    }
 }

@@ -178,4 +178,12 @@ mod tests {
             assert_eq!(Rule::parse(malformed), None, "{malformed}");
         }
     }
+
+    #[test]
+    fn fuzz_allowlists() {
+        lifeboat_fuzz::text(&["*.Example.com:443", "10.0.0.0/8", "[::1]:80"], |entry| {
+            assert!(Rule::parse(entry).is_none_or(|rule| rule.covers(&rule)));
+            super::super::policy::Origin::parse(&format!("https://{entry}"));
+        });
+    }
 }

@@ -168,4 +168,11 @@ mod tests {
             prop_assert_eq!(read(&owner, "skills", &path, &saved).ok(), read(&owner, "skills", &path, &text).ok());
         }
     }
+
+    #[test]
+    fn fuzz_skills() {
+        lifeboat_fuzz::text(&["\u{feff}---\r\nname: a\ndescription: b: it's\ntriggers:\n- c\n---\nd"], |text| {
+            drop(read("project", "skills", "a/SKILL.md", text));
+        });
+    }
 }

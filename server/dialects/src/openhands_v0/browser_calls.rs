@@ -185,4 +185,11 @@ mod tests {
             assert!(parse(code).unwrap_err().contains(cause), "{code}");
         }
     }
+
+    #[test]
+    fn fuzz_browser_calls() {
+        let example =
+            "goto('http://a')\nfill(bid=\"12\", value='b\\n') # c\nselect_option('3', ['a', \"b\"])\nscroll(0, -1.5)";
+        lifeboat_fuzz::text(&[example], |code| assert!(parse(code).unwrap_or_default().len() <= code.len()));
+    }
 }

@@ -164,4 +164,17 @@ mod tests {
             prop_assert_eq!(read(size), read(usize::MAX));
         }
     }
+
+    #[test]
+    fn fuzz_encodings() {
+        lifeboat_fuzz::bytes(&[b"\xef\xbb\xbfa\r\n\xe2\x9c\x93\xff\xd8"], |bytes| {
+            for encoding in ["utf-8-sig", "utf-16", "gb18030"] {
+                let read = |size| -> Result<String, String> {
+                    let mut codec = Codec::named(Some(encoding), Some("backslashreplace")).unwrap();
+                    bytes.chunks(size).chain([&[][..]]).map(|chunk| codec.decode(chunk, chunk.is_empty())).collect()
+                };
+                assert_eq!(read(3), read(usize::MAX));
+            }
+        });
+    }
 }

@@ -158,4 +158,11 @@ mod tests {
             prop_assert!(calls.iter().all(|call| serde_json::from_str::<Map<String, Value>>(&call.arguments).is_ok()));
         }
     }
+
+    #[test]
+    fn fuzz_calls_in_text() {
+        lifeboat_fuzz::text(&[&render(&said(&[("a\nb".into(), 1)]))], |reply| {
+            assert!(reply.starts_with(&parse(reply, &tools()).0))
+        });
+    }
 }

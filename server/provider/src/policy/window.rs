@@ -64,3 +64,17 @@ fn clock(text: &str) -> Option<Time> {
         text => Time::strptime("%H:%M", text).ok(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_quiet_windows() {
+        lifeboat_fuzz::text(&["UTC+8:30 22:00-06:00", "Europe/Paris 02:00-03:00"], |text| {
+            if let Ok(window) = Window::parse(text, &TimeZone::UTC) {
+                assert!(window_ends(&[window], Timestamp::UNIX_EPOCH).take(2).is_sorted());
+            }
+        });
+    }
+}

@@ -273,4 +273,20 @@ mod tests {
         let found = Vec::from_iter(url.hosts.iter().map(|host| url.password_in(file, host)));
         assert_eq!(found, [Some(r"a:b\".into()), None, Some("local".into())]);
     }
+
+    #[test]
+    fn fuzz_database_urls() {
+        lifeboat_fuzz::text(
+            &["postgres://a:b%40@h:1,[::1]/d?sslmode=disable&connect_timeout=3\nh:1:*:a:b\\:c"],
+            |text| {
+                let (url, passwords) = text.split_once('\n').unwrap_or((text, ""));
+                // A URL may name files for its certificates, and those are not to be read here.
+                if let Ok(given) = parameters(url) {
+                    drop((shared_config(&given), hosts(&given)));
+                }
+                let url: DatabaseUrl = "postgres://a@h:1/d".parse().unwrap();
+                url.password_in(passwords, &url.hosts[0]);
+            },
+        );
+    }
 }

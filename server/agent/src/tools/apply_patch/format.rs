@@ -245,4 +245,18 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzz_patches() {
+        let example = "a\r\n b\nc\0*** Begin Patch\n*** Update File: a\n*** Move to: b\n@@ -1,2 +1,2 @@\n a\n- b\n+é\n*** End of File\n\
+    *** Add File: c\n+d\n*** Delete File: e\n*** End Patch";
+        lifeboat_fuzz::text(&[example], |text| {
+            let (file, patch) = text.split_once('\0').unwrap_or(("", text));
+            for part in parse(patch).unwrap_or_default() {
+                if let Change::Update { hunks, .. } = part.change {
+                    drop(apply(file, &hunks));
+                }
+            }
+        });
+    }
 }

@@ -148,4 +148,11 @@ mod tests {
             prop_assert!(changes.is_sorted_by(|one, next| one.path < next.path));
         }
     }
+
+    #[test]
+    fn fuzz_gits_changes() {
+        lifeboat_fuzz::text(&["A\0a\0D\0é/b\0\0c\0"], |sections| {
+            assert!(read_changes(sections).is_sorted_by(|one, next| one.path < next.path));
+        });
+    }
 }

@@ -76,7 +76,8 @@ impl Database {
     pub fn commit(&mut self, commits: &[Commit]) -> Result<()> {
         let deletes = commits.iter().all(|commit| Write::frees_room(commit));
         if self.has_reserve {
-            match write_all(&self.connection, commits) {
+            let is_bulky = !deletes && !commits.iter().flat_map(|commit| commit.iter()).all(Write::is_light);
+            match if is_bulky { self.write_bulk(commits) } else { write_all(&self.connection, commits) } {
                 Err(error) if lacks_room(&error) => {}
                 Ok(()) if deletes => {
                     self.refusal = None;
@@ -94,6 +95,19 @@ impl Database {
             }
             written => written.map_err(failed),
         }
+    }
+
+    /// Leaves moving it out of the log to `shrink`, so that its caller need not wait for that, unless the log is long.
+    fn write_bulk(&self, commits: &[Commit]) -> rusqlite::Result<()> {
+        let move_log_after =
+            |pages: u64| self.connection.execute_batch(&format!("PRAGMA wal_autocheckpoint = {pages}"));
+        if self.disk.log_bytes() <= LOG_KEPT_BYTES {
+            move_log_after(0)?;
+        }
+        let written = write_all(&self.connection, commits);
+        // The commit stands whatever becomes of this, and the next bulky one sets it again.
+        let _ = move_log_after(LOG_PAGES);
+        written
     }
 
     fn write_if_room(&mut self, commits: &[Commit]) -> rusqlite::Result<()> {

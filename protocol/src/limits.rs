@@ -40,6 +40,8 @@ pub const PIPE_WINDOW_BYTES: usize = 2 * MIB;
 pub const PIPE_CHUNK_BYTES: usize = 128 * KIB;
 /// Entries in a runtime's `env`, `labels`, `persist` or `mcp_servers`.
 pub const MAP_ENTRIES: usize = 256;
+/// Warm pools that callers name.
+pub const POOLS: usize = 100;
 /// Services of one project. Each has an address in a network of 64.
 pub const SERVICES: usize = 32;
 /// Networks of one project.

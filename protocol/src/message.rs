@@ -198,6 +198,8 @@ pub enum Readiness {
     Ready,
     /// A guest that has not begun work waits, so that files can be restored first.
     Unchecked,
+    /// Its files are in place, and it waits in a pool. It looks for its user, and tries its shell, whose first start is the slowest.
+    Spare,
     /// The guest ends every process, and waits as a new one would. Send it only while no action is running.
     Outdated,
 }

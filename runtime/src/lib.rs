@@ -34,6 +34,7 @@ pub use ledger::{Checkpoint, Lack, Ledger, News, Record, Removal, RemovalReason,
 pub use link::pipe::{Pipe, PipeReader, PipeWriter, Pipes};
 pub use manager::Manager;
 pub use policy::{notices::Joined, pending::JournalMark};
+pub use pool::{Pool, container_part};
 pub use removal::Knowledge;
 pub use submission::Submission;
 pub use usage::Sample;

@@ -1,12 +1,16 @@
 //! The runtimes of one server: making them, taking them over from an earlier server, and removing them.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use futures::StreamExt;
 use jiff::Timestamp;
 use lifeboat_history::History;
 use lifeboat_protocol::{CheckpointId, Code, ProjectId, Result, RuntimeId};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::{
     sync::{Notify, mpsc},
     task::JoinHandle,
@@ -17,12 +21,12 @@ use tracing::Instrument;
 
 use crate::{
     Blueprint, Checkpoint, JournalMark, Knowledge, Ledger, News, PendingOutcome, Record, Runtime, Settings, Submission,
+    connect,
     engine::{Build, Engine, Owner, Purpose},
-    link::Link,
     memory::LinkMemory,
     pool::Pool,
     saver::Saver,
-    supervisor::{Command, Supervisor},
+    supervisor::{Command, Supervisor, Vacancy},
     world::World,
 };
 
@@ -43,7 +47,8 @@ pub struct Manager {
     world: Arc<World>,
     /// Ids grow with time, so this is in the order in which their first containers were made.
     entries: RwLock<BTreeMap<RuntimeId, Entry>>,
-    pool: Pool,
+    /// Each lasts until its spares are removed.
+    pools: Mutex<Vec<Weak<Pool>>>,
     deleted: Notify,
 }
 
@@ -62,7 +67,7 @@ impl Manager {
             unrecorded_removals: Default::default(),
             started: Instant::now(),
         });
-        Self { pool: Pool::new(world.clone()), world, entries: RwLock::default(), deleted: Notify::new() }
+        Self { pools: Mutex::default(), world, entries: RwLock::default(), deleted: Notify::new() }
     }
 
     pub fn engine(&self) -> &Arc<dyn Engine> {
@@ -93,7 +98,7 @@ impl Manager {
         runtime.ok_or_else(|| not_found(id))
     }
 
-    /// Oldest first.
+    /// In the order of their ids.
     pub fn list(&self) -> Vec<Runtime> {
         self.entries.read().values().map(|entry| entry.runtime.clone()).collect()
     }
@@ -102,14 +107,15 @@ impl Manager {
     pub async fn create(&self, blueprint: Blueprint) -> Result<Runtime> {
         blueprint.spec.validate()?;
         let mut starts = 0;
+        let mut trusts_pools = true;
         loop {
             let record = self.world.new_record(&blueprint).await?;
-            let (runtime, mut supervisor, spare_link) = self.admit(record)?;
+            let (runtime, mut supervisor, vacancy) = self.admit(record, trusts_pools)?;
             let owner = Owner::Runtime(runtime.id);
-            let is_spare = spare_link.is_some();
+            let is_spare = vacancy.is_some();
             let launch = async {
-                if let Some(link) = spare_link {
-                    return supervisor.move_in(link).await;
+                if let Some(vacancy) = vacancy {
+                    return supervisor.move_in(vacancy).await;
                 }
                 self.world.mark_unused(owner).await?;
                 supervisor.launch(blueprint.fork_of.as_ref()).await
@@ -121,7 +127,10 @@ impl Manager {
             self.entries.write().remove(&runtime.id);
             let container_died = matches!(error.code, Code::RuntimeDisconnected | Code::Conflict | Code::NotFound);
             if is_spare && container_died {
-                self.pool.discard(runtime.id);
+                // Finding that a spare hangs takes longer than a start, and the next may hang too.
+                trusts_pools = error != connect::no_answer();
+                let world = self.world.clone();
+                tokio::spawn(async move { world.discard_unused(owner).await });
                 continue;
             }
             self.world.discard_unused(owner).await;
@@ -132,8 +141,8 @@ impl Manager {
         }
     }
 
-    /// Lists a runtime as being created. The link is that of a spare from the pool.
-    fn admit(&self, mut record: Record) -> Result<(Runtime, Box<Supervisor>, Option<Link>)> {
+    /// Lists a runtime as being created, in a spare's container if a pool has one for it.
+    fn admit(&self, mut record: Record, trusts_pools: bool) -> Result<(Runtime, Box<Supervisor>, Option<Vacancy>)> {
         let settings = &self.world.settings;
         // Held while a spare changes hands, so that a sweep finds it in one place or the other.
         let mut entries = self.entries.write();
@@ -141,31 +150,30 @@ impl Manager {
             let full = format!("the server already has {} runtimes, its `runtimes.max`", entries.len());
             return Err(Code::AtCapacity.because(full));
         }
-        let spare = self.pool.take(&record.spec, &record.image).map(|spare| {
-            record.id = spare.record.id;
-            record.history_space = spare.record.history_space;
-            record.engine = spare.record.engine;
-            record.layout = spare.record.layout;
-            record.container = spare.record.container;
-            (spare.link, spare.saver)
-        });
-        let (link, saver) = spare.unzip();
+        let (mut saver, mut vacancy) = (None, None);
+        if let Some(spare) = self.pools().iter().filter(|_| trusts_pools).find_map(|pool| pool.take(&record)) {
+            let Record { created_at, request_key, owner, spec, .. } = record;
+            record = Record { created_at, request_key, owner, spec, ..spare.record };
+            saver = Some(spare.saver);
+            vacancy = Some(Vacancy { link: spare.link, first_copy: spare.first_copy });
+        }
         let (runtime, supervisor) = self.supervise(record, saver);
         entries
             .insert(runtime.id, Entry { runtime: runtime.clone(), task: None, record_lock: supervisor.record_lock() });
-        Ok((runtime, supervisor, link))
+        Ok((runtime, supervisor, vacancy))
     }
 
-    /// Keeps `size` containers of the default image started until `stop`, then removes them. They count against no limit.
-    pub async fn keep_pool(&self, size: usize, stop: &CancellationToken) {
-        if size > 0 {
-            self.pool.keep(size, stop).await;
-        }
+    /// The caller runs its `keep`. Spares count against no limit.
+    pub fn open_pool(&self, blueprint: Blueprint, size: usize, stop: CancellationToken) -> Arc<Pool> {
+        let pool = Arc::new(Pool::new(self.world.clone(), blueprint, size, stop));
+        let mut pools = self.pools.lock();
+        pools.retain(|pool| pool.strong_count() > 0);
+        pools.push(Arc::downgrade(&pool));
+        pool
     }
 
-    /// How many containers of the pool are ready.
-    pub fn spares(&self) -> usize {
-        self.pool.ready()
+    fn pools(&self) -> Vec<Arc<Pool>> {
+        self.pools.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
     /// Takes over a stored runtime, with the actions that were accepted, each with the mark in its intent. They must
@@ -259,9 +267,8 @@ impl Manager {
             Owner::Project(id) if has_project(id) => Knowledge::Stored,
             Owner::Project(_) => Knowledge::Unknown,
             Owner::Checkpoint(id) => checkpoint(id),
-            Owner::Runtime(id) if self.pool.holds(id) || self.world.helpers.lock().contains(&id) => {
-                Knowledge::Unfinished
-            }
+            Owner::Runtime(id) if self.pools().iter().any(|pool| pool.holds(id)) => Knowledge::Unfinished,
+            Owner::Runtime(id) if self.world.helpers.lock().contains(&id) => Knowledge::Unfinished,
             Owner::Runtime(id) => match self.entries.read().get(&id) {
                 Some(Entry { task: Some(_), .. }) => Knowledge::Stored,
                 Some(Entry { task: None, .. }) => Knowledge::Unfinished,
@@ -291,13 +298,14 @@ impl Manager {
         self.world.engine.isolate(record.plan(&record.layout.image, Purpose::First), &record.container).await
     }
 
-    /// Passes the engine's events to the supervisors, for ever.
+    /// Passes the engine's events to the supervisors and the pools, for ever.
     pub async fn relay_alarms(&self) {
         loop {
             let mut alarms = self.world.engine.alarms();
             while let Some(id) = alarms.next().await {
-                if let Ok(runtime) = self.get(id) {
-                    runtime.tell(Command::Alarm);
+                match self.get(id) {
+                    Ok(runtime) => runtime.tell(Command::Alarm),
+                    Err(_) => self.pools().iter().for_each(|pool| pool.give_up(id)),
                 }
             }
             self.world.identity.clear();

@@ -71,6 +71,7 @@ impl Server {
         let agents = Agents::open(core.clone(), provider_policy, lifeboat_dialects::read_spec).await?;
         let app = App { core, agents, keys, settings: http_settings(&config), started: Instant::now() };
         webhooks::register(&app, None, config.webhooks.clone()).await?;
+        app.core.runtimes.open_pools(config.pool.size).await?;
         Ok(Self { app: Arc::new(app), config, key_source })
     }
 
@@ -165,12 +166,12 @@ fn guest(config: &Config) -> anyhow::Result<Guest> {
 pub fn engine(config: &Config, instance: &str) -> anyhow::Result<Arc<dyn Engine>> {
     let options = Options { instance: instance.to_owned(), guest: guest(config)? };
     Ok(match config.engine {
-        EngineKind::Docker => Arc::new(Docker::new(options, config.projects.addresses()?)?),
+        EngineKind::Docker => Arc::new(Docker::new(options, config.docker, config.projects.addresses()?)?),
         EngineKind::Local => Arc::new(Local::new(options, config.data_dir.join("runtimes"))?),
         EngineKind::Kubernetes => {
             let builder = match config.kubernetes.builder.clone() {
                 Some(host) => {
-                    let docker = Docker::at(Some(host), options.clone(), config.projects.addresses()?);
+                    let docker = Docker::at(Some(host), options.clone(), config.docker, config.projects.addresses()?);
                     Some(Box::new(docker.context("[kubernetes] builder")?) as Box<dyn Builder>)
                 }
                 None => None,

@@ -22,8 +22,12 @@ pub struct Scratch {
 impl Scratch {
     /// Of `settings`, only those about the engine and the image count.
     pub async fn start(settings: Config) -> anyhow::Result<Self> {
-        let Config { image, engine, guest_binary, kubernetes, .. } = settings;
-        Self::open(Config { image, engine, guest_binary, kubernetes, ..Config::default() }, &std::env::temp_dir()).await
+        let Config { image, engine, guest_binary, docker, kubernetes, .. } = settings;
+        Self::open(
+            Config { image, engine, guest_binary, docker, kubernetes, ..Config::default() },
+            &std::env::temp_dir(),
+        )
+        .await
     }
 
     /// On loopback, with its store and its history in a new folder below `parent`.

@@ -105,9 +105,6 @@ pub async fn work_until(
     let mut answered = std::pin::pin!(answered);
     let housekeeping = tokio::spawn(housekeeping::run(app.core.clone()));
     tokio::spawn(webhooks::run(app.core.clone(), Arc::new(Translator(app.clone()))));
-    let runtimes = app.core.runtimes.clone();
-    let pool_size = config.pool.size;
-    app.core.shutdown.work.spawn(async move { runtimes.keep_pool(pool_size).await });
     stop.await;
     tracing::info!("stopping; containers are left running");
     housekeeping.abort();

@@ -6,6 +6,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 from anyio.to_thread import run_sync
@@ -19,7 +20,12 @@ from ._errors import LifeboatError
 from ._http import Http, json_lines
 from ._project import AsyncProject, create_project
 from ._runtime import AsyncRuntime, create_runtime
-from ._types import CheckpointInfo, Json, RuntimeInfo, RuntimeSpec
+from ._types import CheckpointInfo, Json, PoolInfo, RuntimeInfo, RuntimeSpec
+
+
+def _pool_path(name: str) -> str:
+    # Dots too, since a name of nothing else would be taken for a step of the path.
+    return "/api/pools/" + quote(name, safe="").replace(".", "%2E")
 
 
 class AsyncClient:
@@ -92,6 +98,16 @@ class AsyncClient:
 
     async def delete_checkpoint(self, checkpoint_id: str) -> None:
         await delete_if_any(self._http, f"/api/checkpoints/{uuid.UUID(checkpoint_id)}")
+
+    async def keep_pool(self, name: str, size: int, **spec: Unpack[RuntimeSpec]) -> PoolInfo:
+        """Has `size` containers kept started for creations with this `spec`. They are started in the background."""
+        return PoolInfo.parse(await self._http.call("PUT", _pool_path(name), json={"size": size, "runtime": spec}))
+
+    async def pools(self) -> list[PoolInfo]:
+        return list(map(PoolInfo.parse, (await self._http.call("GET", "/api/pools"))["items"]))
+
+    async def delete_pool(self, name: str) -> None:
+        await delete_if_any(self._http, _pool_path(name))
 
     async def pull(self, image: str) -> None:
         """Does nothing if the engine has the image."""

@@ -137,6 +137,19 @@ class CheckpointInfo:
 
 
 @dataclass(frozen=True)
+class PoolInfo:
+    name: str
+    size: int
+    ready: int
+    runtime: Json
+    failure: str | None = None
+
+    @classmethod
+    def parse(cls, raw: Json) -> PoolInfo:
+        return cls(**_known(cls, raw))
+
+
+@dataclass(frozen=True)
 class Step:
     """Every file at one moment. `actions` has a summary, by id, of each action after which the files were like this."""
 

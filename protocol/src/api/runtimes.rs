@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use crate::{
     CheckpointId, ProjectId, RuntimeId,
     observation::Recovery,
-    state::{AtDeadline, Network, RuntimeStatus},
+    state::{AtDeadline, Network, RuntimeSpec, RuntimeStatus},
 };
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -86,6 +86,32 @@ pub struct PoolInfo {
     pub size: usize,
     /// Containers that are started, and wait to be taken.
     pub ready: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PoolRequest {
+    pub size: usize,
+    /// As for creating a runtime.
+    #[serde(default)]
+    pub runtime: RuntimeSpec,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct NamedPool {
+    pub name: String,
+    pub size: usize,
+    /// What a creation must ask for to take one. Its `env`, labels, lifetimes and policies are its own.
+    pub runtime: RuntimeSpec,
+    /// Containers that are started, and wait to be taken.
+    pub ready: usize,
+    /// Why it is not being filled.
+    pub failure: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct NamedPools {
+    pub items: Vec<NamedPool>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -33,6 +33,11 @@ impl Client {
         Ok(Self { host: cli_config::whole_host(host.as_deref())?, api: OnceCell::new() })
     }
 
+    /// `None` unless the engine is reached by a socket of this machine.
+    pub fn socket(&self) -> Option<&str> {
+        self.host.strip_prefix("unix://")
+    }
+
     /// Fails if the daemon takes no new connection. While it shuts down, it still answers on the old ones.
     pub async fn check_listening(&self) -> Result<()> {
         Self { host: self.host.clone(), api: OnceCell::new() }.api().await.map(drop)

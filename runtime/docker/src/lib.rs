@@ -1,5 +1,5 @@
-//! Sandboxes as Docker containers. Only the engine's API is used, never its host's files, so the server may itself be
-//! in a container, or on another machine.
+//! Sandboxes as Docker containers. Only the engine's API is needed, and none of its host's files, so the server may itself
+//! be in a container, or on another machine.
 //!
 //! Two things are tried again: a name that a leftover container of ours holds, and a 404 or 503 just after a start.
 
@@ -9,6 +9,7 @@ mod cli_config;
 mod client;
 mod container;
 mod context;
+mod direct;
 mod dockerfile;
 mod host_image;
 mod images;
@@ -23,7 +24,12 @@ mod state;
 mod succession;
 mod volumes;
 
-use std::{collections::HashMap, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    net::Ipv4Addr,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -34,6 +40,7 @@ use lifeboat_runtime::engine::{
     Images, Layout, Options, Owner,
 };
 use parking_lot::Mutex;
+use serde::Deserialize;
 use tokio::{
     sync::{OnceCell, mpsc},
     time::Instant,
@@ -52,6 +59,20 @@ const SHUTDOWN_WAIT: Duration = Duration::from_secs(10);
 /// Private, outside Docker's own pools, and unlikely to be a network that the host is on. It holds 1,024 networks.
 pub const DEFAULT_PROJECT_ADDRESSES: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 0, 0), 16);
 
+/// The `[docker]` table.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Reach a guest [by its own socket](engines.md#the-link) where that can be done.
+    pub direct: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { direct: true }
+    }
+}
+
 pub struct Docker(Arc<Daemon>);
 
 struct Daemon {
@@ -60,6 +81,9 @@ struct Daemon {
     guest: Guest,
     /// Where projects' networks get their subnets.
     project_addresses: Ipv4Net,
+    may_connect_directly: bool,
+    /// A guest has been reached by its own socket, so the engine's process ids are this server's too.
+    sees_guests: AtomicBool,
     /// This process has seen the guest's volume complete.
     guest_installed: tokio::sync::Mutex<bool>,
     capabilities: OnceCell<limits::Capabilities>,
@@ -83,16 +107,18 @@ pub async fn check_engine() -> Result<()> {
 
 impl Docker {
     /// Uses the engine that `docker` itself would. It need not be up yet.
-    pub fn new(options: Options, project_addresses: Ipv4Net) -> Result<Self> {
-        Self::at(cli_config::chosen_host()?, options, project_addresses)
+    pub fn new(options: Options, settings: Settings, project_addresses: Ipv4Net) -> Result<Self> {
+        Self::at(cli_config::chosen_host()?, options, settings, project_addresses)
     }
 
-    pub fn at(host: Option<String>, options: Options, project_addresses: Ipv4Net) -> Result<Self> {
+    pub fn at(host: Option<String>, options: Options, settings: Settings, project_addresses: Ipv4Net) -> Result<Self> {
         Ok(Self(Arc::new(Daemon {
             client: Client::new(host)?,
             guest: options.guest,
             project_addresses,
             names: Names::new(options.instance),
+            may_connect_directly: settings.direct,
+            sees_guests: false.into(),
             guest_installed: Default::default(),
             capabilities: Default::default(),
             fresh: Default::default(),
@@ -207,10 +233,16 @@ impl Engine for Docker {
     }
 
     async fn attach(&self, container: &str) -> Result<Connection> {
-        self.0.attach(container).await
+        match self.0.reach_socket(container).await? {
+            Some(connection) => Ok(connection),
+            None => self.0.attach(container).await,
+        }
     }
 
     async fn attach_alone(&self, container: &str) -> Result<Connection> {
+        if let Some(connection) = self.0.reach_socket(container).await? {
+            return Ok(connection);
+        }
         match self.0.bridge(container).await {
             Some(connection) => Ok(connection),
             None => self.0.attach(container).await,

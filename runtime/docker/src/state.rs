@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bollard::{
-    models::{ContainerStateStatusEnum as Status, EventMessage},
+    models::{ContainerInspectResponse, ContainerStateStatusEnum as Status, EventMessage},
     query_parameters::EventsOptions,
 };
 use futures::{
@@ -25,6 +25,9 @@ use crate::{
 /// How long after a start a 404 or a 503 is not believed.
 const FRESH_FOR: Duration = Duration::from_secs(5);
 const FRESH_POLL: Duration = Duration::from_millis(50);
+/// For the engine to hear of an end that the server has seen for itself.
+const ENDING_WAIT: Duration = Duration::from_secs(10);
+const ENDING_POLL: Duration = Duration::from_millis(10);
 /// An `oom` event at most this long before a death is its cause. An earlier one ended only a child.
 const OOM_BEFORE: Duration = Duration::from_secs(2);
 /// The engine may hear of the `oom` just after the death.
@@ -40,13 +43,27 @@ const KILLED_EXIT_CODE: i64 = 128 + 9;
 const UNSEEN_EXIT_CODE: i64 = 255;
 
 impl Daemon {
-    pub(crate) async fn state(&self, container: &str) -> Result<ContainerState> {
+    /// `None` if it is gone.
+    pub(crate) async fn inspect(&self, container: &str) -> Result<Option<ContainerInspectResponse>> {
         let api = self.client.api().await?;
         let inspect = || async { api.quick.inspect_container(container, None).await.to("inspect the container") };
-        let state = match self.retry_if_fresh(container, inspect).await {
-            Err(error) if error.code == Code::NotFound => return Ok(ContainerState::Gone),
-            other => other?.state.unwrap_or_default(),
-        };
+        let deadline = Instant::now() + ENDING_WAIT;
+        loop {
+            let found = match self.retry_if_fresh(container, inspect).await {
+                Err(error) if error.code == Code::NotFound => return Ok(None),
+                other => other?,
+            };
+            let pid = found.state.as_ref().filter(|state| state.running == Some(true)).and_then(|state| state.pid);
+            if !pid.is_some_and(|pid| self.has_seen_end_of(pid)) || Instant::now() >= deadline {
+                return Ok(Some(found));
+            }
+            sleep(ENDING_POLL).await;
+        }
+    }
+
+    pub(crate) async fn state(&self, container: &str) -> Result<ContainerState> {
+        let Some(found) = self.inspect(container).await? else { return Ok(ContainerState::Gone) };
+        let state = found.state.unwrap_or_default();
         Ok(match state.status.unwrap_or(Status::EMPTY) {
             Status::RUNNING | Status::RESTARTING | Status::STOPPING => ContainerState::Running,
             Status::PAUSED => ContainerState::Paused,

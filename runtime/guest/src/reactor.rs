@@ -309,6 +309,9 @@ impl Reactor {
         self.greeted = true;
         let is_waiting =
             !self.cx.has_begun_work && hello.readiness != Readiness::Ready && self.cx.role == Role::Primary;
+        let is_spare = hello.readiness == Readiness::Spare;
+        let user = hello.user.as_deref().filter(|user| is_spare && !user.is_empty());
+        let unknown_user = self.cx.sandbox.user(user).err().filter(|_| is_spare);
         let claimed = self.cx.journal.review();
         if !is_waiting {
             if let Some(authorities) = hello.authorities.take() {
@@ -316,7 +319,7 @@ impl Reactor {
             }
             self.take_up_work(hello, &claimed);
         }
-        let shell = if is_waiting { None } else { self.cx.sandbox.shell() };
+        let shell = if is_waiting && !is_spare { None } else { self.cx.sandbox.shell() };
         let welcome = Welcome {
             version: VERSION,
             revision: REVISION,
@@ -325,7 +328,7 @@ impl Reactor {
             epoch: self.cx.journal.epoch(),
             claimed,
             claim_log: Some(self.cx.journal.claim_log().summary()),
-            fault: if is_waiting { None } else { self.cx.sandbox.fault() },
+            fault: if is_waiting { unknown_user } else { self.cx.sandbox.fault() },
             ended_jobs: self.ended_jobs.clone(),
             shell_state_lost: self.python_lost || shell::any_state_lost(&self.cx.state_dir, shell),
             is_waiting,

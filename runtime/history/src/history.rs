@@ -36,11 +36,12 @@ const CHUNKS_UNDER_WAY: usize = 8;
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// False saves only for a checkpoint, a migration, a rewind or a stop.
+    /// `false` saves only for a stop, a migration, a checkpoint or a rewind.
     pub enabled: bool,
-    /// A folder, or `s3://bucket/prefix`.
+    /// A folder's absolute path, or `s3://bucket/prefix`. Unset, it is `history/` in the data directory, or with
+    /// PostgreSQL the database.
     pub url: Option<String>,
-    /// For each runtime.
+    /// For each runtime, compressed.
     pub max_gb: f64,
 }
 

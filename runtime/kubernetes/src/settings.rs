@@ -8,32 +8,35 @@ use serde::Deserialize;
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// The kubeconfig's if absent.
+    /// Unset, it is the kubeconfig's.
     pub namespace: Option<String>,
-    /// The cluster's default if absent.
+    /// Unset, it is the cluster's default. Empty is for volumes that have no class.
     pub storage_class: Option<String>,
-    /// Of each runtime's claim.
+    /// The size of each runtime's claim.
     pub volume_gb: u32,
+    /// Or `Always`, `Never`.
     pub image_pull_policy: String,
+    /// Names of secrets in the namespace.
     pub image_pull_secrets: Vec<String>,
-    /// An image with `lifeboat` on its path. Without one, the guest is streamed into each pod.
+    /// An image with `lifeboat` on its path. Without one, the guest is streamed into [each pod](kubernetes.md#the-pod).
     pub guest_image: Option<String>,
-    /// The Docker engine that builds images, as `DOCKER_HOST` would name it.
+    /// The Docker engine that [builds images](kubernetes.md#images), as `DOCKER_HOST` would name it.
     pub builder: Option<String>,
-    /// The repository that built images are pushed to. It starts with `http://` if its host has no TLS.
+    /// A repository for built images, such as `registry.example/team/builds`. With `http://` first if it has no TLS.
     pub registry: Option<String>,
     /// Labels that a node must have, each as `name=value`.
     pub node_selector: Vec<String>,
     /// Of each pod, each as `name=value`.
     pub annotations: Vec<String>,
-    /// The taints that a pod tolerates, each as `key=value:Effect` or a part of that.
+    /// Taints as `kubectl taint` takes them, `key=value:Effect`. The value and the effect can be left out.
     pub tolerations: Vec<String>,
+    /// Of each pod.
     pub priority_class: Option<String>,
-    /// How long a node may be out of reach before its runtimes go on elsewhere.
+    /// How long [a node may be out of reach](kubernetes.md#a-lost-node) before its runtimes go on elsewhere.
     pub node_wait_seconds: f64,
     /// For a runtime with none of its own.
     pub runtime_class: Option<String>,
-    /// How long a pod may stay unschedulable.
+    /// How long a pod may stay [unschedulable](kubernetes.md#no-room).
     pub schedule_seconds: f64,
     /// How long a pod may take to start, pulls included.
     pub start_seconds: f64,

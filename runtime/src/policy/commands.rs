@@ -43,19 +43,19 @@ const SERVER_SECONDS: f64 = 15.0;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timeouts {
-    /// The first period of an ordinary command.
+    /// The first period of an ordinary command; up to `max_seconds`.
     pub initial_seconds: f64,
-    /// The cap on any one period.
+    /// The cap on any one period; up to a week.
     pub max_seconds: f64,
-    /// Each period is this many times as long as the one before.
+    /// Each period is this many times as long as the one before; 1 or more.
     pub multiplier: f64,
-    /// How many periods a working command gets.
+    /// How many periods a working command gets; from 1 to 100.
     pub max_attempts: u32,
     /// The first period of a package manager is at least this long.
     pub package_min_seconds: f64,
-    /// Between progress reports; 0 for none.
+    /// Between progress reports; from 0.01, or 0 for none.
     pub progress_seconds: f64,
-    /// Tried in order, before the built-in ones.
+    /// [Periods for your own commands](timeouts.md#periods), tried in order before the built-in ones.
     pub profiles: Vec<Profile>,
 }
 

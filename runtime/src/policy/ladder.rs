@@ -13,9 +13,14 @@ use serde::Deserialize;
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rules {
+    /// A runtime's own `recovery` beats it.
     pub enabled: bool,
+    /// Before [recovery gives up](recovery.md#when-recovery-gives-up).
     pub max_attempts: u32,
+    /// The longest wait between attempts.
     pub max_wait_seconds: f64,
+    /// Which cut-off actions run again. OpenHands' `retry_on_unrecoverable_runtime_error`, flat or under `[sandbox]`,
+    /// means `always` if true.
     pub replay: Replay,
     /// How long a caller waits for an engine that is away. Its action stays pending afterwards.
     pub engine_wait_seconds: f64,

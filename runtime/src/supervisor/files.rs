@@ -42,8 +42,8 @@ fn is_for_recovery(error: &Error) -> bool {
 }
 
 impl Supervisor {
-    /// Restores what the container of `record` lacks, finishes a rewind, and lets its guest begin work. Also says where
-    /// the files in a new root came from.
+    /// Restores what the container of `record` lacks, finishes a rewind, and lets its guest begin work unless it is the
+    /// runtime's first. Also says where the files in a new root came from.
     pub(super) async fn ready_guest(
         &mut self,
         record: &Record,
@@ -61,7 +61,7 @@ impl Supervisor {
         if self.saver.places().is_some() && (greeted.welcome.is_waiting || is_new_first_guest) {
             files = self.restore_or_note_loss(record, &greeted, &wanted).await?;
         }
-        if greeted.welcome.is_waiting {
+        if greeted.welcome.is_waiting && wanted.first.is_none() {
             greeted = connect::again(&self.world, record, greeted.link, Readiness::Ready).await?;
         }
         Ok((greeted, files))

@@ -119,7 +119,17 @@ pub struct Spare {
     pub record: Record,
     pub link: Link,
     pub saver: Arc<Saver>,
+    pub first_copy: Option<FirstCopy>,
 }
+
+/// What a spare leaves to the supervisor that takes it, besides its record and its saver.
+pub struct Vacancy {
+    pub link: Link,
+    pub first_copy: Option<FirstCopy>,
+}
+
+/// A fork's step, until it is stored as its first.
+pub type FirstCopy = (Arc<Facts>, Arc<PinnedStep>);
 
 pub struct Supervisor {
     world: Arc<World>,
@@ -143,8 +153,7 @@ pub struct Supervisor {
     is_restoring: bool,
     /// It has a limit of memory, or has run out.
     is_short_of_memory: bool,
-    /// A fork's step, until it is stored as its first.
-    first_copy: Option<(Arc<Facts>, Arc<PinnedStep>)>,
+    first_copy: Option<FirstCopy>,
     /// Who waits for the runtime to be brought over from another engine.
     bringing_over: Vec<oneshot::Sender<Result<()>>>,
     rescue: Option<Rescue>,

@@ -9,9 +9,9 @@ use lifeboat_protocol::{
 };
 use tokio::time::Instant;
 
-use super::{Spare, Supervisor, files::Wanted, is_outage};
+use super::{Spare, Supervisor, Vacancy, files::Wanted, is_outage};
 use crate::{
-    ForkSource,
+    ForkSource, Record,
     connect::{self, Greeted},
     engine::{ContainerState, Owner, Purpose, normal_path},
     ledger::Replacement,
@@ -29,21 +29,30 @@ impl Supervisor {
     /// Makes the runtime's first container. Nothing is retried, and nothing is stored until it works.
     pub async fn launch(&mut self, fork_of: Option<&ForkSource>) -> Result<()> {
         let greeted = self.start_first(fork_of).await?;
-        self.establish(greeted).await
+        self.establish(greeted.link).await
     }
 
-    /// In place of `launch`, for a record that names a spare's container. The greeting hands the guest this runtime's
-    /// `env`, and proves that it lives.
-    pub async fn move_in(&mut self, link: Link) -> Result<()> {
-        let greeted = connect::again(&self.world, &self.record, link, Readiness::Ready).await?;
-        self.establish(greeted).await
+    /// In place of `launch`, for a record that names a spare's container.
+    pub async fn move_in(&mut self, Vacancy { link, first_copy }: Vacancy) -> Result<()> {
+        let Record { image, spec, layout, .. } = &self.record;
+        // A fork has the image of its step, and on a cluster the question is one for a registry.
+        if spec.checkpoint.is_none()
+            && self.world.engine.keeps_containers()
+            && self.world.pin_image(image, spec).await? != layout.image
+        {
+            return Err(Code::Conflict.because("the spare's image no longer has this name"));
+        }
+        self.first_copy = first_copy;
+        self.establish(link).await
     }
 
-    pub async fn into_spare(mut self) -> Result<Spare> {
-        let link = self.start_first(None).await?.healthy()?.link;
-        Ok(Spare { record: self.record, link, saver: self.saver })
+    pub async fn into_spare(mut self, fork_of: Option<&ForkSource>) -> Result<Spare> {
+        let link = self.start_first(fork_of).await?.link;
+        let link = connect::again(&self.world, &self.record, link, Readiness::Spare).await?.healthy()?.link;
+        Ok(Spare { record: self.record, link, saver: self.saver, first_copy: self.first_copy })
     }
 
+    /// The guest is left waiting, with its files in place.
     async fn start_first(&mut self, fork_of: Option<&ForkSource>) -> Result<Greeted> {
         let world = self.world.clone();
         let engine = &world.engine;
@@ -97,8 +106,9 @@ impl Supervisor {
         Ok(greeted)
     }
 
-    async fn establish(&mut self, greeted: Greeted) -> Result<()> {
-        let greeted = greeted.healthy()?;
+    /// The greeting hands the guest this runtime's `env`, and proves that it lives.
+    async fn establish(&mut self, link: Link) -> Result<()> {
+        let greeted = connect::again(&self.world, &self.record, link, Readiness::Ready).await?.healthy()?;
         self.adopt_guest(&greeted.welcome);
         self.note_use();
         // Before the record, so that no later server finds a fork whose history lacks its parent's files.

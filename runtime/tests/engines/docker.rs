@@ -24,7 +24,7 @@ fn build_images() {
 
 fn engine() -> Docker {
     build_images();
-    Docker::new(options(), DEFAULT_PROJECT_ADDRESSES).unwrap()
+    Docker::new(options(), Default::default(), DEFAULT_PROJECT_ADDRESSES).unwrap()
 }
 
 fn docker(arguments: &[&str]) -> String {
@@ -224,6 +224,7 @@ fn engine_behind_proxy() -> (Docker, TempDir) {
         Docker::at(
             Some(format!("unix://{}", folder.path().join(SOCKET).display())),
             options(),
+            Default::default(),
             DEFAULT_PROJECT_ADDRESSES,
         )
         .unwrap(),

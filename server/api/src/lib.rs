@@ -14,6 +14,7 @@ mod log;
 mod mcp;
 mod metrics;
 mod overview;
+mod pools;
 pub mod preview;
 mod projects;
 mod runtimes;
@@ -48,6 +49,7 @@ pub fn routes() -> Routes {
         mcp::routes(),
         metrics::routes(),
         overview::routes(),
+        pools::routes(),
         preview::routes(),
         projects::routes(),
         runtimes::routes(),

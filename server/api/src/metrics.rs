@@ -21,7 +21,7 @@ async fn read_metrics(caller: Caller) -> Reply<Response> {
     let gauges = metrics::Gauges {
         runtimes: core.runtimes.list().iter().map(|runtime| runtime.record().status).collect(),
         unfinished_actions: core.in_flight.count(),
-        spares: core.runtimes.spares(),
+        spares: core.runtimes.pools.ready_in_all(),
         histories: core.runtimes.list().iter().map(|runtime| runtime.history_status()).collect(),
         commits: core.commit_totals(),
     };

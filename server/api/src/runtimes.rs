@@ -10,7 +10,7 @@ use lifeboat_http::{
 };
 use lifeboat_protocol::{
     Code, Result, RuntimeId,
-    api::{Deleted, LastRecovery, PoolInfo, RuntimeInfo},
+    api::{Deleted, LastRecovery, RuntimeInfo},
     state::{Deadline, Migration, NetworkPolicy, RuntimeSpec},
 };
 use lifeboat_runtime::{Record, Runtime};
@@ -28,9 +28,8 @@ pub fn routes() -> Routes {
         .post("/api/runtimes", "Create a runtime", create_runtime)
         .about("Answers once it can run an action.")
         .repeats(Repeat::ByHeader(IDEMPOTENCY_KEY))
-        .get("/api/runtimes", "List runtimes, oldest first", list_runtimes)
+        .get("/api/runtimes", "List runtimes, in the order in which their first containers were made", list_runtimes)
         .delete("/api/runtimes", "Delete every runtime with a label", delete_runtimes)
-        .get("/api/pool", "Get the state of the warm pool", get_pool)
         .get("/api/runtimes/{id}", "Get a runtime", get_runtime)
         .post("/api/runtimes/addressed", "Get the addressed runtime", get_addressed_runtime)
         .about(
@@ -160,11 +159,6 @@ async fn delete_runtimes(caller: Caller, Query(filter): Query<LabelQuery>) -> Re
     let deletions: Vec<_> = deletions.map(|deletion| deletion.map(unless_gone)).collect();
     stream::iter(deletions).buffer_unordered(PARALLEL_DELETES).try_collect::<()>().await?;
     Ok(Json(Deleted { deleted }))
-}
-
-async fn get_pool(caller: Caller) -> Reply<Json<PoolInfo>> {
-    caller.require_server_key()?;
-    Ok(Json(PoolInfo { size: caller.app.settings.pool_size, ready: caller.core().runtimes.spares() }))
 }
 
 async fn get_runtime(caller: Caller, Path(id): Path<RuntimeId>) -> Reply<Json<RuntimeInfo>> {

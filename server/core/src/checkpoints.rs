@@ -16,6 +16,7 @@ use uuid::Uuid;
 use crate::{
     egress::Egress,
     idempotency::{self, Turns},
+    pools::Pools,
     projects::service_of,
     secrets::Secrets,
     shutdown::Shutdown,
@@ -34,6 +35,7 @@ pub struct Checkpoints {
     manager: Arc<Manager>,
     secrets: Arc<Secrets>,
     egress: Arc<Egress>,
+    pools: Arc<Pools>,
     shutdown: Shutdown,
     most: usize,
     turns: Turns,
@@ -47,6 +49,7 @@ impl Checkpoints {
         manager: Arc<Manager>,
         secrets: Arc<Secrets>,
         egress: Arc<Egress>,
+        pools: Arc<Pools>,
         shutdown: Shutdown,
         most: usize,
     ) -> Result<Self> {
@@ -58,7 +61,7 @@ impl Checkpoints {
             }
         }
         let known = Mutex::new(stored.into_iter().map(|checkpoint| (checkpoint.id, Some(checkpoint))).collect());
-        Ok(Self { store, manager, secrets, egress, shutdown, most, turns: Turns::default(), known })
+        Ok(Self { store, manager, secrets, egress, pools, shutdown, most, turns: Turns::default(), known })
     }
 
     pub fn get(&self, id: CheckpointId) -> Result<Checkpoint> {
@@ -164,7 +167,7 @@ impl Checkpoints {
         known.values().flatten().filter(|it| it.expires_at.is_some_and(|end| end <= now)).map(|it| it.id).collect()
     }
 
-    /// A project's parts go first, so that a deletion which was cut off can be repeated.
+    /// Its pools and a project's parts go first, so that a deletion which was cut off can be repeated.
     pub async fn delete(self: &Arc<Self>, id: CheckpointId) -> Result<()> {
         let checkpoint = self.get(id)?;
         if let Some(head) = checkpoint.part_of {
@@ -174,6 +177,8 @@ impl Checkpoints {
         self.shutdown
             .detached(async move {
                 let _turn = checkpoints.turns.take(id.0).await;
+                let _changing = checkpoints.pools.changing.lock().await;
+                checkpoints.pools.remove_those_of(id).await?;
                 let parts = checkpoints.list().into_iter().filter(|part| part.part_of == Some(id));
                 for id in parts.map(|part| part.id).chain([id]) {
                     checkpoints.manager.delete_checkpoint(id).await?;

@@ -32,6 +32,7 @@ pub mod moments;
 pub mod notices;
 pub mod orphans;
 pub mod outbound;
+pub mod pools;
 pub mod privileges;
 pub mod project_lifecycle;
 pub mod projects;

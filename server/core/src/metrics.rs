@@ -111,7 +111,7 @@ pub fn render(
     registry.register("recoveries", "Attempts to recover a container", COUNTS.recoveries.clone());
     registry.register("recoveries_failed", "Recoveries that were given up", COUNTS.recoveries_failed.clone());
     registry.register("provider_waits", "Steps of waits for a model provider", COUNTS.provider_waits.clone());
-    registry.register("pool_ready", "Started containers in the warm pool", gauge(spares));
+    registry.register("pool_ready", "Started containers in the warm pools", gauge(spares));
     let sum = |figure: fn(&HistoryStatus) -> u64| ConstGauge::new(histories.iter().map(figure).sum::<u64>() as i64);
     registry.register("history_bytes", "What the runtimes' file histories take", sum(|it| it.bytes));
     registry.register(

@@ -11,15 +11,17 @@ use serde::Deserialize;
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Privileges {
-    /// Besides those that Docker gives every container.
+    /// Besides those that Docker gives every container, such as `["SYS_PTRACE"]` or `["ALL"]`.
     pub capabilities: Vec<String>,
     /// Paths of devices, or of folders with devices.
     pub devices: Vec<String>,
+    /// Asking for the host's GPUs.
     pub gpus: bool,
     /// Folders that may be mounted, with all that is below them.
     pub host_paths: Vec<String>,
-    /// Running without seccomp or AppArmor.
+    /// Running with `seccomp=unconfined` or `apparmor=unconfined`.
     pub unconfined: bool,
+    /// Running with every right on the host.
     pub privileged: bool,
 }
 

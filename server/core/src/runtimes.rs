@@ -26,6 +26,7 @@ use crate::{
     idempotency::{self, Turns},
     mcp::{self, Mcp},
     outbound::Reach,
+    pools::Pools,
     privileges::Privileges,
     secrets::Secrets,
     shutdown::Shutdown,
@@ -44,6 +45,7 @@ pub struct Runtimes {
     pub(crate) browsers: Arc<Browsers>,
     pub(crate) egress: Arc<Egress>,
     pub deadlines: Deadlines,
+    pub pools: Arc<Pools>,
     pub(crate) shutdown: Shutdown,
     pub(crate) turns: Turns,
     pub(crate) privileges: Privileges,
@@ -82,16 +84,6 @@ impl Runtimes {
     /// As it is configured. Where nothing is, the engine may use a stand-in.
     pub fn default_image(&self) -> &str {
         self.default_image.as_deref().unwrap_or(DEFAULT_IMAGE)
-    }
-
-    /// Containers in the warm pool that wait to be taken.
-    pub fn spares(&self) -> usize {
-        self.manager.spares()
-    }
-
-    /// Keeps the warm pool at `size` until the server stops.
-    pub async fn keep_pool(&self, size: usize) {
-        self.manager.keep_pool(size, &self.shutdown.draining).await;
     }
 
     /// Where the conversation's actions run.
@@ -231,6 +223,7 @@ impl Runtimes {
 
     /// Deletes every runtime, and fails if any is left in the engine. For a server whose store is thrown away.
     pub async fn discard_all(&self) -> Result<()> {
+        self.pools.close_all().await;
         let runtimes = self.list();
         // Newest first, as a project's keeper is older than the services that have its volumes.
         for runtime in runtimes.iter().rev() {
@@ -265,11 +258,12 @@ impl Runtimes {
         Ok(runtime)
     }
 
-    /// Whether a runtime or a checkpoint was made from the image of this name, or somebody keeps it.
+    /// Whether a runtime, a checkpoint or a pool was made from the image of this name, or somebody keeps it.
     pub(crate) fn uses_image(&self, name: &str) -> bool {
         self.built_images.is_kept(name)
             || self.list().iter().any(|it| it.record().image == name)
             || self.checkpoints.list().iter().any(|it| it.image == name)
+            || self.pools.list().iter().any(|it| it.runtime.image.as_deref() == Some(name))
     }
 
     /// Those whose creation has ended, oldest first.

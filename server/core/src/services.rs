@@ -24,6 +24,7 @@ use crate::{
     mcp::Mcp,
     memory::Memory,
     notices::UntoldNotices,
+    pools::Pools,
     privileges::Privileges,
     projects::Projects,
     runtimes::Runtimes,
@@ -103,6 +104,7 @@ impl Core {
             readied,
         };
         let default_image = settings.runtimes.default_image.clone();
+        let pools = Arc::new(Pools::new(documents.clone(), settings.runtimes.max_runtimes));
         let packs = settings.packs.unwrap_or_else(|| Arc::new(StoredPacks(store.clone())));
         let catalog = Arc::new(StoredCatalog { store: store.clone(), vault: vault.clone() });
         let history = History::open(settings.history, packs, catalog).await?;
@@ -141,6 +143,7 @@ impl Core {
             manager.clone(),
             secrets.clone(),
             egress.clone(),
+            pools.clone(),
             shutdown.clone(),
             settings.max_checkpoints,
         )
@@ -154,6 +157,7 @@ impl Core {
             mcp: mcp.clone(),
             browsers,
             egress: egress.clone(),
+            pools,
             deadlines: Deadlines::load(documents.clone()).await?,
             shutdown: shutdown.clone(),
             turns: Turns::default(),

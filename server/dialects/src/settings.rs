@@ -6,10 +6,11 @@ use serde::Deserialize;
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct OpenHands {
-    /// A command that is silent for this long hands control back to the agent.
+    /// How long a command that is not `blocking` may be silent before the agent hears back.
     pub no_change_timeout_seconds: f64,
-    /// For a `resource_factor` of 1.
+    /// For a [`resource_factor`](openhands-v0.md#the-remote-runtime-api) of 1.
     pub memory_mb: u64,
+    /// The same.
     pub cpus: f64,
     /// Refuse the runtime class `sysbox-runc` where the engine lacks it, instead of using the engine's own.
     pub require_sysbox: bool,

@@ -10,12 +10,14 @@ const MOST_SECONDS: f64 = lifeboat_protocol::limits::TIMEOUT_SECONDS;
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Browser {
+    /// [Origins](front-ends.md#origins) whose pages may call. Also `OH_ALLOW_CORS_ORIGINS`, or its `_0`, `_1` and so
+    /// on.
     pub allowed_origins: Vec<AllowedOrigin>,
-    /// For a log, a terminal or a file, whose ticket is used at once.
+    /// How long a [ticket](front-ends.md#tickets) for a log, a terminal or a file lasts; from 1 s to 7 days.
     pub ticket_seconds: f64,
-    /// For a preview, whose ticket is used for every request of its pages.
+    /// The same for a preview, whose ticket is used for every request of its pages.
     pub preview_seconds: f64,
-    /// If set, each preview has a host of its own under it.
+    /// Gives each [preview](previews.md#previews) a host of its own under it.
     pub preview_domain: Option<Domain>,
 }
 

@@ -1,7 +1,9 @@
-//! The server's settings. A field here is a key of the file and a variable too. `docs/settings.md` lists them.
+//! The server's settings. A field here is a key of the file and a variable too, and its comment is its row in the manual.
 
 mod dotenv;
 pub mod keys;
+#[cfg(test)]
+mod manual;
 mod names;
 mod openhands_file;
 mod shape;
@@ -23,26 +25,34 @@ pub use self::{dotenv::DotEnv, sources::Flags};
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default)]
 pub struct Config {
+    /// The address to listen on.
     pub host: String,
+    /// 0 picks a free one.
     pub port: u16,
+    /// The store, the file history and the keys. One server uses it at a time.
     pub data_dir: PathBuf,
-    /// Only where none is named may a stand-in take the default's place.
+    /// For a runtime that names none. Unset, it is `python:3.13-bookworm` or [a stand-in](engines.md#images).
     pub image: Option<String>,
+    /// See [Engines](engines.md).
     pub engine: EngineKind,
+    /// In place of SQLite: `postgres://user:password@host:port/database`, with [a few of libpq's
+    /// parameters](replicas.md#postgresql). Lifeboat never prints the password, but `ps` shows a flag: use the
+    /// variable, `PGPASSWORD` or `~/.pgpass`.
     pub database_url: Option<DatabaseUrl>,
-    /// Where other replicas reach this one, if not at the address that it listens on.
+    /// Where the other [replicas](replicas.md) reach this one, if not where it listens, or on loopback for `0.0.0.0`.
     pub advertise_url: Option<String>,
-    /// How long a silent replica keeps the store.
+    /// How long a silent replica keeps the store; from 2 to 600. A holder renews its lease eight times in this period.
     pub lease_seconds: f64,
-    /// The address that clients use, where it is not the `Host` that they send: behind TLS or a path prefix.
+    /// The start of a runtime's `url`, where that is not the request's `Host`: behind TLS or a prefix.
     pub public_url: Option<String>,
-    /// A guest for an engine of another architecture or system than the server's.
+    /// A [guest](install.md#the-guest-binary) in place of the embedded one.
     pub guest_binary: Option<PathBuf>,
-    /// How long a stopping server waits for the work under way.
+    /// How long SIGTERM waits for work under way.
     pub drain_seconds: f64,
-    /// How long a client may say nothing while the server waits for a request, or for the rest of one.
+    /// How long a [silent connection](api.md#silent-connections) is kept; from 1 to 3600.
     pub silence_seconds: f64,
     pub browser: Browser,
+    pub docker: lifeboat_docker::Settings,
     pub kubernetes: lifeboat_kubernetes::Settings,
     pub recovery: Rules,
     pub timeouts: Timeouts,
@@ -69,20 +79,23 @@ pub struct Config {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Runtimes {
+    /// How many there may be.
     pub max: usize,
+    /// Those that callers take, of all runtimes together.
     pub max_checkpoints: usize,
-    /// For a runtime with no `idle_seconds` of its own.
+    /// For a runtime with none of its own. Unset, it is never stopped.
     pub idle_seconds: Option<f64>,
-    /// Between looks for removals that are due, and for what is past its retention.
+    /// Between looks for [removals](runtimes.md#what-is-removed) that are due, and for what is past retention.
     pub sweep_seconds: f64,
-    /// Where a runtime's key may have a model called, besides at the known providers. `*` is anywhere.
+    /// Where a runtime's key may point `llm.base_url`, besides the known providers: a list such as
+    /// `["https://llm.example.com"]`, or `*`. Scheme, host and port count, and no path.
     pub model_origins: Vec<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Projects {
-    /// The range from which each network of a project gets its addresses.
+    /// The range for [projects'](compose.md) networks. Change it if your own network uses it.
     addresses: String,
 }
 
@@ -117,16 +130,18 @@ impl Default for Builds {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Pool {
-    /// Containers of the default image that are kept started.
+    /// Containers of the default image that are [kept started](images-and-forks.md#warm-pools); at most `[runtimes]
+    /// max`.
     pub size: usize,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct StoreSettings {
-    /// Everything is kept for ever if absent.
+    /// Deletes a conversation once it has had no event for this long, its own runtime once that is
+    /// [unused](runtimes.md#what-is-removed) too, and runtimes' own actions of that age. Unset, all is kept.
     pub retention_days: Option<f64>,
-    /// How long requests wait for a PostgreSQL that is away.
+    /// How long requests wait for a database that is away.
     pub wait_seconds: f64,
 }
 
@@ -163,6 +178,7 @@ impl Default for Config {
             drain_seconds: 8.0,
             silence_seconds: 30.0,
             browser: Browser::default(),
+            docker: Default::default(),
             kubernetes: Default::default(),
             recovery: Rules::default(),
             timeouts: Timeouts::default(),

@@ -3,7 +3,7 @@
 use super::shape::Shape;
 
 /// OpenHands' variables, and the keys that they set.
-const OLDER_VARIABLES: &[(&str, &str)] = &[
+pub const OLDER_VARIABLES: &[(&str, &str)] = &[
     ("SANDBOX_RUNTIME_CONTAINER_IMAGE", "image"),
     ("NO_CHANGE_TIMEOUT_SECONDS", "openhands.no_change_timeout_seconds"),
     ("OPENHANDS_ACTION_TIMEOUT", "timeouts.initial_seconds"),

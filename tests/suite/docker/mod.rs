@@ -19,6 +19,7 @@ mod images;
 mod installs;
 mod isolation;
 mod ladder;
+mod link;
 mod long_work;
 mod lost_folders;
 mod packaging;

@@ -24,11 +24,11 @@ const FORMS: &str = "a name, `*.name`, an address or a CIDR range, with an optio
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// The allowlist of a runtime that would have the whole network.
+    /// The [allowlist](network.md) of every new runtime and service that would have the whole network.
     pub default: Option<Vec<String>>,
-    /// What a runtime's key may add to its own allowlist.
+    /// What a runtime's key may add to its own list. With none, it can only narrow the list.
     pub ceiling: Vec<String>,
-    /// By the names that an allowlist has after `@`.
+    /// Lists, by the names that an allowlist has after `@`.
     pub sets: BTreeMap<String, Vec<String>>,
 }
 

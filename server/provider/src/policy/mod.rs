@@ -23,14 +23,24 @@ const MAX_WINDOW_ENDS: usize = 366 * MAX_WINDOWS;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    /// `true` unless set.
     pub enabled: Option<bool>,
+    /// `glm` changes four defaults: the zone to `Asia/Shanghai`, the two delays to 300 and 18000, and the windows to
+    /// `["UTC+8 12:00-18:00"]`.
     pub profile: Option<String>,
+    /// An IANA name, or `UTC±H[:MM]` with east positive; `UTC` unless set.
     pub reset_timezone: Option<String>,
+    /// Added to a stated time; 60 unless set. Whole seconds, at most 30 days, as are the delays.
     pub reset_grace_seconds: Option<u64>,
+    /// For a passing failure; 60 unless set.
     pub transient_delay_seconds: Option<u64>,
+    /// For a limit with no stated time; 300 unless set.
     pub rate_limit_fallback_delay_seconds: Option<u64>,
+    /// When not to retry: at most 48, each `[zone] HH:MM-HH:MM`.
     pub quiet_windows: Option<Vec<String>>,
+    /// Waits in a row; 3 unless set.
     pub max_attempts_per_run: Option<u32>,
+    /// What the terminal watch types: one line of at most 1,024 bytes; `retry` unless set.
     pub retry_text: Option<String>,
 }
 

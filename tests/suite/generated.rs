@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, fmt::Write};
 
 use lifeboat_protocol::{Action, Code, error::Audience};
-use lifeboat_tests::{Result, TestServer, Value, json, list, repository};
+use lifeboat_tests::{Context, Result, TestServer, Value, json, list, repository};
+use regex::Regex;
 
 fn assert_current(path: &str, content: &str) -> Result<()> {
     if std::env::var_os("LIFEBOAT_TEST_REWRITE").is_some() {
@@ -83,4 +84,47 @@ fn the_errors_page_lists_every_code() -> Result<()> {
         }
     }
     assert_current("docs/errors.md", &page)
+}
+
+/// The value of a constant that is a product of numbers and of the file's other constants. A duration is in seconds.
+fn value_of(source: &str, name: &str) -> Result<f64> {
+    let pattern = Regex::new(&format!(r"const {name}(?:: \w+)? = (?:Duration::from_(secs|millis)\()?([^;)]+)"))?;
+    let found = pattern.captures(source).with_context(|| format!("there is no constant {name}"))?;
+    let term = |term: &str| match term.split_once("<<") {
+        Some((number, shift)) => Ok(number.trim().parse::<f64>()? * 2f64.powi(shift.trim().parse()?)),
+        None => term.trim().replace('_', "").parse().or_else(|_| value_of(source, term.trim())),
+    };
+    let product: f64 = found[2].split('*').map(term).product::<Result<_>>()?;
+    Ok(if found.get(1).is_some_and(|unit| unit.as_str() == "millis") { product / 1000.0 } else { product })
+}
+
+fn with_commas(number: f64) -> String {
+    match number {
+        ..1000.0 => number.to_string(),
+        _ => format!("{},{:03}", with_commas((number / 1000.0).trunc()), number % 1000.0),
+    }
+}
+
+#[test]
+fn the_limits_page_has_the_figures_of_the_code() -> Result<()> {
+    let page = std::fs::read_to_string(repository("docs/limits.md"))?;
+    let mut current = page.clone();
+    let figures = Regex::new(r"\d[\d,.]*( \w+)?(<!--(\S+) (\w+)-->)")?;
+    for found in figures.captures_iter(&page) {
+        let unit = found.get(1).map_or("", |unit| unit.as_str());
+        let scale = match unit.trim() {
+            "" | "bytes" | "s" => 1.0,
+            "ms" => 0.001,
+            "minutes" => 60.0,
+            "days" => 86_400.0,
+            "KiB" => 1024.0,
+            "MiB" => 1024.0 * 1024.0,
+            "GiB" => 1024.0 * 1024.0 * 1024.0,
+            other => panic!("{other} is no unit"),
+        };
+        let value = value_of(&std::fs::read_to_string(repository(&found[3]))?, &found[4])?;
+        current = current.replace(&found[0], &format!("{}{unit}{}", with_commas(value / scale), &found[2]));
+    }
+    assert!(figures.is_match(&page));
+    assert_current("docs/limits.md", &current)
 }

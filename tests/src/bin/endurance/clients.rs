@@ -22,13 +22,16 @@ const COMMAND: &str = "seq 2000 | tee numbers; sleep 0.1";
 
 type Client = for<'a> fn(&'a Session<'a>) -> LocalBoxFuture<'a, Result<()>>;
 
-pub const CLIENTS: [(&str, Client); 6] = [
+pub const CLIENTS: [(&str, Client); 9] = [
     ("native", |session| Box::pin(session.native(json!({"runtime": {}})))),
     ("native, on one runtime", |session| Box::pin(session.native(json!({"runtime_id": session.lasting.id})))),
     ("agent", |session| Box::pin(session.agent())),
     ("SWE-ReX", |session| Box::pin(session.swerex())),
     ("OpenHands V0, by the Remote Runtime API", |session| Box::pin(session.v0())),
     ("OpenHands V1 workspace", |session| Box::pin(session.v1())),
+    ("rewinds, checkpoints and pooled forks", |session| Box::pin(session.history())),
+    ("side services", |session| Box::pin(session.project())),
+    ("a network policy", |session| Box::pin(session.policy())),
 ];
 
 pub struct Session<'a> {
@@ -37,6 +40,10 @@ pub struct Session<'a> {
     pub lasting: &'a Sandbox,
     pub name: &'static str,
     pub tally: &'a Tally,
+}
+
+fn run(command: &str) -> Value {
+    json!({"kind": "run", "command": command})
 }
 
 impl Session<'_> {
@@ -110,26 +117,66 @@ impl Session<'_> {
         self.delete(&path).await
     }
 
-    async fn on_a_runtime(&self, calls: &[(&str, Value)]) -> Result<()> {
-        let runtime = self.create("/api/runtimes", json!({})).await?;
+    /// Each round adds a megabyte to the lasting runtime's history too, which must thin it out.
+    async fn history(&self) -> Result<()> {
+        let scramble = run("head -c 1000000 /dev/urandom > noise");
+        let path = format!("/api/runtimes/{}", text(&self.create("/api/runtimes", json!({})).await?, "id"));
+        for _ in 0..STEPS / 8 {
+            self.call(Method::POST, &format!("{}/actions", self.lasting.path), &scramble).await?;
+            let (_, first) = self.call(Method::POST, &format!("{path}/actions"), &scramble).await?;
+            self.call(Method::POST, &format!("{path}/actions"), &scramble).await?;
+            self.call(Method::POST, &format!("{path}/rewind"), &json!({"action_id": first["action_id"]})).await?;
+        }
+        let checkpoint = self.create(&format!("{path}/checkpoints"), json!({})).await?;
+        let fork = json!({"checkpoint": checkpoint["id"]});
+        self.call(Method::PUT, "/api/pools/forks", &json!({"size": 1, "runtime": fork})).await?;
+        self.delete(&path).await?;
+        for _ in 0..2 {
+            self.on_a_runtime(fork.clone(), &[("/api/actions", run(COMMAND))]).await?;
+        }
+        self.delete(&format!("/api/checkpoints/{}", text(&checkpoint, "id"))).await
+    }
+
+    async fn project(&self) -> Result<()> {
+        let service = |container| json!({"runtime": {"image": DEBIAN, "as_docker": true, "container": container}});
+        let shop = json!({"command": ["python3", "-m", "http.server", "8080", "-d", "/srv"]});
+        let services = json!({"main": service(json!({})), "shop": service(shop)});
+        let project = self.create("/api/projects", json!({"main": "main", "services": services})).await?;
+        let main = format!("/api/runtimes/{}", text(&project["services"]["main"], "id"));
+        self.work(&main, &[("/actions", run("curl --silent --max-time 1 shop:8080 > page"))]).await?;
+        self.delete(&format!("/api/projects/{}", text(&project, "id"))).await
+    }
+
+    /// The server itself is the one origin that is allowed.
+    async fn policy(&self) -> Result<()> {
+        let fetch = |url: &str| ("/api/actions", run(&format!("curl --silent --noproxy '' --max-time 5 {url}")));
+        let spec = json!({"network": {"allow": [self.api.url.trim_start_matches("http://")]}});
+        self.on_a_runtime(spec, &[fetch(&format!("{}/alive", self.api.url)), fetch("http://refused.test/")]).await
+    }
+
+    async fn on_a_runtime(&self, spec: Value, calls: &[(&str, Value)]) -> Result<()> {
+        let runtime = self.create("/api/runtimes", spec).await?;
         self.work(&format!("/r/{}", text(&runtime, "id")), calls).await?;
         self.delete(&format!("/api/runtimes/{}", text(&runtime, "id"))).await
     }
 
     async fn swerex(&self) -> Result<()> {
-        self.on_a_runtime(&[
-            ("/create_session", json!({"session_type": "bash"})),
-            ("/run_in_session", json!({"action_type": "bash", "command": COMMAND, "check": "silent"})),
-            ("/execute", json!({"command": COMMAND, "shell": true})),
-            ("/read_file", json!({"path": "/workspace/numbers"})),
-            ("/close_session", json!({"session_type": "bash"})),
-        ])
+        self.on_a_runtime(
+            json!({}),
+            &[
+                ("/create_session", json!({"session_type": "bash"})),
+                ("/run_in_session", json!({"action_type": "bash", "command": COMMAND, "check": "silent"})),
+                ("/execute", json!({"command": COMMAND, "shell": true})),
+                ("/read_file", json!({"path": "/workspace/numbers"})),
+                ("/close_session", json!({"session_type": "bash"})),
+            ],
+        )
         .await
     }
 
     async fn v1(&self) -> Result<()> {
         let routes = ["/api/bash/execute_bash_command", "/api/bash/start_bash_command"];
-        self.on_a_runtime(&routes.map(|route| (route, json!({"command": COMMAND})))).await
+        self.on_a_runtime(json!({}), &routes.map(|route| (route, json!({"command": COMMAND})))).await
     }
 
     async fn v0(&self) -> Result<()> {

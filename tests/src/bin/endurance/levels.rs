@@ -1,6 +1,6 @@
 //! What the server holds at one moment, and whether that has stopped rising.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use anyhow::ensure;
 use lifeboat_tests::{
@@ -10,15 +10,17 @@ use lifeboat_tests::{
 };
 
 /// Each with what it may rise by besides a tenth, as the clients' own comings and goings move it that much.
-const GAUGES: [(&str, f64); 9] = [
-    ("The server's memory, MB", 2.0),
+const GAUGES: [(&str, f64); 11] = [
+    ("The server's private memory, MB", 2.0),
     ("Its descriptors", 4.0),
     ("Its threads", 2.0),
     ("Its tasks", 8.0),
-    ("Its data directory, MB", 1.0),
+    ("Its store, MB", 1.0),
+    ("Its file history, MB", 4.0),
+    ("Networks", 1.0),
     ("Containers", 1.0),
     ("Volumes", 2.0),
-    ("A long-lived guest's memory, MB", 0.2),
+    ("A long-lived guest's private memory, MB", 0.2),
     ("That guest's descriptors", 4.0),
 ];
 
@@ -26,6 +28,15 @@ pub struct Levels([f64; GAUGES.len()]);
 
 fn entries(folder: String) -> Result<f64> {
     Ok(fs::read_dir(folder)?.count() as f64)
+}
+
+/// Files come and go meanwhile.
+fn bytes_below(folder: &Path) -> u64 {
+    let size = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(about) if about.is_file() => about.len(),
+        _ => bytes_below(&entry.path()),
+    };
+    fs::read_dir(folder).into_iter().flatten().flatten().map(size).sum()
 }
 
 impl Levels {
@@ -38,14 +49,16 @@ impl Levels {
         let files = fs::read_dir(server.data_dir())?.flatten().filter_map(|file| file.metadata().ok());
         let guest = inspect(lasting).await?["State"]["Pid"].to_string().parse()?;
         Ok(Self([
-            process::megabytes(pid, "VmRSS")?,
+            process::megabytes(pid, "RssAnon")?,
             entries(format!("/proc/{pid}/fd"))?,
             entries(format!("/proc/{pid}/task"))?,
             metric(&server.get("/metrics").await?.text(), "tasks")?,
             files.map(|file| file.len()).sum::<u64>() as f64 / 1e6,
+            bytes_below(&server.data_dir().join("history")) as f64 / 1e6,
+            count(&["network", "ls"]).await?,
             count(&["ps", "--all"]).await?,
             count(&["volume", "ls"]).await?,
-            process::megabytes(guest, "VmRSS")?,
+            process::megabytes(guest, "RssAnon")?,
             entries(format!("/proc/{guest}/fd"))?,
         ]))
     }

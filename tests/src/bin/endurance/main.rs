@@ -105,7 +105,10 @@ async fn run(server: &mut TestServer, length: Duration, tally: &Tally) -> Result
 async fn main() -> Result<()> {
     let length = Duration::from_secs(60 * Options::parse().minutes);
     let tally = Tally::default();
-    let mut server = TestServer::docker().env("LIFEBOAT_PROVIDER_RECOVERY_TRANSIENT_DELAY_SECONDS", 1).start().await?;
+    let settings = TestServer::docker().env("LIFEBOAT_PROVIDER_RECOVERY_TRANSIENT_DELAY_SECONDS", 1);
+    // Small and short enough that the lasting runtime's steps and actions reach their bounds early in the run.
+    let settings = settings.env("LIFEBOAT_HISTORY_MAX_GB", 0.02).env("LIFEBOAT_STORE_RETENTION_DAYS", 0.003);
+    let mut server = settings.start().await?;
     let outcome = tokio::select! {
         outcome = run(&mut server, length, &tally) => outcome,
         _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),

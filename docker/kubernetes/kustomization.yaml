@@ -8,7 +8,7 @@ images:
   # Where you pushed what docker/Dockerfile builds.
   - name: lifeboat
     newName: localhost/lifeboat
-    newTag: 0.1.0
+    newTag: 0.2.0
 replacements:
   # The server's own image also brings the guest into each sandbox.
   - source:

@@ -15,14 +15,13 @@ pub fn megabytes(pid: u32, field: &str) -> Result<f64> {
     megabytes_in(&fs::read_to_string(format!("/proc/{pid}/status"))?, field)
 }
 
-/// In all its present threads.
+/// In all its threads, those that have ended too.
 pub fn processor_time(pid: u32) -> Result<Duration> {
-    let mut total = Duration::ZERO;
-    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
-        let counters = fs::read_to_string(thread?.path().join("schedstat"))?;
-        total += Duration::from_nanos(counters.split(' ').next().unwrap_or_default().parse()?);
-    }
-    Ok(total)
+    const TICK: Duration = Duration::from_millis(10);
+    let counters = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let after_name = counters.rsplit(") ").next().unwrap_or_default();
+    let user_and_system = after_name.split(' ').skip(11).take(2);
+    Ok(TICK * user_and_system.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
 }
 
 /// All its threads are.

@@ -23,9 +23,17 @@ pub async fn shell() -> Result<Vec<Row>> {
     let p99 = percentile(echoes, 99)?;
     let saving = median(ROUNDS, async || check(&sandbox.sh("echo $((answer = 42))").await?)).await?;
     let theirs = median(SLOW_ROUNDS, async || session_echo(&peer.api).await).await?;
+    let remote = TestServer::docker().env("LIFEBOAT_DOCKER_DIRECT", false).start().await?;
+    let sandbox = remote.conversation(json!({})).await?;
+    let attached = median(ROUNDS, async || echo(&sandbox).await).await?;
     Ok(vec![
-        Row::new("`echo` in a persistent shell, p50", Target::TimesFaster(100.0), p50).beside("SWE-ReX", theirs),
+        Row::new("`echo` in a persistent shell, p50", Target::TimesFaster(100.0), p50)
+            .beside("SWE-ReX", theirs)
+            .headline(),
         Row::new("The same, p99", Target::Within(5.0), p99).beside("our p50", p50),
+        Row::new("`echo` through the engine's attach stream, p50", Target::TimesFaster(100.0), attached)
+            .beside("SWE-ReX", theirs)
+            .headline(),
         Row::new("A command after which the shell's state is saved, p50", Target::None, saving)
             .beside("our `echo`", p50),
     ])
@@ -72,7 +80,12 @@ pub async fn exec() -> Result<Vec<Row>> {
     let container = sandbox.container().await?;
     let ours = median(ROUNDS, async || check(text(&sandbox.act(action.clone()).await?, "stdout"))).await?;
     let engine = median(SLOW_ROUNDS, async || check(&docker(&["exec", &container, "echo", "42"]).await?)).await?;
-    Ok(vec![Row::new("One `exec`, p50", Target::TimesFaster(25.0), ours).beside("`docker exec`", engine)])
+    let in_a_loop = timed(sandbox.sh(&format!("for _ in {{1..{ROUNDS}}}; do /bin/echo 42; done >/dev/null"))).await?;
+    Ok(vec![
+        Row::new("One `exec`, p50", Target::TimesFaster(25.0), ours).beside("`docker exec`", engine).headline(),
+        Row::new("Floor: the same program in a shell's loop, mean", Target::None, in_a_loop / ROUNDS as u32)
+            .beside("our `exec`", ours),
+    ])
 }
 
 pub async fn python() -> Result<Vec<Row>> {

@@ -16,7 +16,7 @@ use reqwest::{Method, RequestBuilder};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
 
 use crate::{
-    measure::{medians, memory_of, percentile},
+    measure::{PRIVATE, medians, memory_of, percentile},
     peer::{Peer, request},
     row::{Figure, Row, Target},
 };
@@ -168,7 +168,8 @@ pub async fn steps() -> Result<Vec<Row>> {
     let row = |(over, (ours, theirs)): (String, (Duration, Duration))| {
         Row::new(format!("One agent step, {over}"), Target::TimesFaster(50.0), ours).beside(PEER, theirs)
     };
-    Ok(rows.map(row).into())
+    let [short, late] = rows.map(row);
+    Ok(vec![short.headline(), late])
 }
 
 /// Plays all the agents at once beside `meanwhile`, and returns the time that they took for each step.
@@ -213,7 +214,7 @@ pub async fn crowd() -> Result<Vec<Row>> {
     let name =
         format!("{AGENTS} agents at once, time a step (Lifeboat makes {:.0} a second)", 1.0 / ours.as_secs_f64());
     Ok(vec![
-        Row::new(name, Target::TimesFaster(50.0), ours).beside(PEER, theirs),
+        Row::new(name, Target::TimesFaster(50.0), ours).beside(PEER, theirs).headline(),
         Row::new("Reading a conversation meanwhile, p99", Target::TimesFaster(50.0), our_read).beside(PEER, their_read),
         Row::new(format!("Bad answers to those reads ({PEER}: {their_bad})"), Target::Under(1.0), count(our_bad)),
     ])
@@ -222,6 +223,10 @@ pub async fn crowd() -> Result<Vec<Row>> {
 pub async fn idle() -> Result<Vec<Row>> {
     let BothServers { ours, theirs } = BothServers::start().await?;
     sleep(QUIET).await;
-    let row = Row::new("Memory of an idle server, after one run", Target::Within(0.1), memory_of(ours.pid(), "VmRSS")?);
-    Ok(vec![row.beside(PEER, memory_of(theirs.pid()?, "VmRSS")?)])
+    let row = Row::new(
+        "Private memory of an idle server, after one run",
+        Target::Within(0.1),
+        memory_of(ours.pid(), PRIVATE)?,
+    );
+    Ok(vec![row.beside(PEER, memory_of(theirs.pid()?, PRIVATE)?)])
 }

@@ -115,5 +115,6 @@ pub async fn output() -> Result<Vec<Row>> {
     let in_session = Row::new("20 MB of output in a session, SWE-ReX dialect", Target::TimesFaster(1.0), our_session);
     // Once, since it takes over a minute.
     let in_session = in_session.beside("SWE-ReX", session(&swerex.api).await?);
-    Ok([in_session].into_iter().chain(rows("20 MB of output from one process", process)).collect())
+    let [as_swerex, as_openhands] = rows("20 MB of output from one process", process);
+    Ok(vec![in_session, as_swerex.headline(), as_openhands])
 }

@@ -56,7 +56,9 @@ pub async fn restart() -> Result<Vec<Row>> {
     .await?;
     // Recovery can begin before `docker kill` returns, so the second row has no head start in it.
     Ok(vec![
-        Row::new("From a kill to the next answer", Target::Within(1.3), ours).beside("`docker start`", start),
+        Row::new("From a kill to the next answer", Target::Within(1.3), ours)
+            .beside("`docker start`", start)
+            .headline(),
         Row::new("The same, with `docker kill` on both clocks", Target::Within(1.3), ours_whole)
             .beside("kill and start", start_whole),
     ])

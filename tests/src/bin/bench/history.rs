@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use crate::{
     containers::{ROUNDS, create_and_run, docker_run},
-    measure::{echo, median, medians, timed},
+    measure::{PRIVATE, echo, median, medians, timed},
     row::{Figure, Row, Target},
 };
 
@@ -87,7 +87,7 @@ pub async fn save_and_rewind() -> Result<Vec<Row>> {
     Ok(vec![
         Row::new("From the answer to saved, one file changed of 20,000", Target::Within(2.0), save)
             .beside("`find -cnewer`", find),
-        Row::new("Rewinding one edit", Target::Within(0.25), rewind).beside("`docker run`", engine),
+        Row::new("Rewinding one edit", Target::Within(0.25), rewind).beside("`docker run`", engine).headline(),
     ])
 }
 
@@ -162,9 +162,9 @@ pub async fn memory() -> Result<Vec<Row>> {
                     "/proc/{}/status",
                     line.split_whitespace().next().unwrap_or_default()
                 ));
-                guest += status.map_or(0.0, |status| megabytes_in(&status, "RssAnon").unwrap_or(0.0));
+                guest += status.map_or(0.0, |status| megabytes_in(&status, PRIVATE).unwrap_or(0.0));
             }
-            peaks = [peaks[0].max(guest), peaks[1].max(megabytes(server.pid(), "RssAnon")?)];
+            peaks = [peaks[0].max(guest), peaks[1].max(megabytes(server.pid(), PRIVATE)?)];
             sleep(Duration::from_millis(100)).await;
         }
     };

@@ -94,7 +94,7 @@ async fn run(options: Options) -> Result<()> {
             rows.extend(measured.into_iter().inspect(|row| println!("{row}")));
         }
     }
-    if options.write { report::write(&machine, &rows) } else { Ok(()) }
+    if options.write { report::write(&machine, rows) } else { Ok(()) }
 }
 
 #[tokio::main(flavor = "current_thread")]

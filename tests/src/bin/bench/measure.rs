@@ -62,6 +62,9 @@ pub async fn echo(sandbox: &Sandbox) -> Result<()> {
     check(&sandbox.sh(ECHO).await?)
 }
 
+/// The field of a process's status that leaves out its program and other mapped files.
+pub const PRIVATE: &str = "RssAnon";
+
 pub fn memory_of(pid: u32, field: &str) -> Result<Figure> {
     process::megabytes(pid, field).map(Figure::megabytes)
 }

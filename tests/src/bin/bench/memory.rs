@@ -1,4 +1,4 @@
-//! Resident memory, at rest and under a flood of output.
+//! Memory, at rest and under a flood of output.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use lifeboat_tests::{
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    measure::{echo, memory_of, percentile, timed},
+    measure::{PRIVATE, echo, memory_of, percentile, timed},
     peer::Peer,
     row::{Figure, Row, Target},
 };
@@ -31,12 +31,17 @@ pub async fn idle() -> Result<Vec<Row>> {
     let server = TestServer::docker().start().await?;
     let peer = Peer::swerex().await?;
     let sandbox = server.conversation(json!({})).await?;
-    let guest = Figure::megabytes(megabytes_in(&sandbox.sh("cat /proc/1/status").await?, "VmRSS")?);
+    let guest = Figure::megabytes(megabytes_in(&sandbox.sh("cat /proc/1/status").await?, PRIVATE)?);
     sleep(QUIET).await;
-    let row = Row::new("Memory of an idle server", Target::Within(0.5), memory_of(server.pid(), "VmRSS")?);
+    let both = |name, target, field| {
+        anyhow::Ok(
+            Row::new(name, target, memory_of(server.pid(), field)?).beside("SWE-ReX", memory_of(peer.pid()?, field)?),
+        )
+    };
     Ok(vec![
-        row.beside("SWE-ReX", memory_of(peer.pid()?, "VmRSS")?),
-        Row::new("Memory of a guest", Target::Under(3.0), guest),
+        both("Private memory of an idle server", Target::Within(0.33), PRIVATE)?.headline(),
+        both("With its program, which the kernel can drop and share", Target::None, "VmRSS")?,
+        Row::new("Private memory of a guest", Target::Under(3.0), guest),
     ])
 }
 
@@ -45,13 +50,13 @@ pub async fn fleet() -> Result<Vec<Row>> {
     let server = TestServer::docker().start().await?;
     let add = async |_| echo(&server.conversation(json!({"network": "none"})).await?).await;
     add(0).await?;
-    let before = memory_of(server.pid(), "VmRSS")?;
+    let before = memory_of(server.pid(), PRIVATE)?;
     stream::iter(1..FLEET).map(add).buffer_unordered(4).try_collect::<()>().await?;
     sleep(SETTLE).await;
     let used = processor_time(server.pid())?;
     sleep(WATCH).await;
     let share = processor_time(server.pid())?.saturating_sub(used).div_duration_f64(WATCH);
-    let each = Figure::megabytes((memory_of(server.pid(), "VmRSS")?.value - before.value) / (FLEET - 1) as f64);
+    let each = Figure::megabytes((memory_of(server.pid(), PRIVATE)?.value - before.value) / (FLEET - 1) as f64);
     Ok(vec![
         Row::new(format!("{FLEET} live runtimes: the server's memory for each"), Target::Under(0.5), each),
         Row::new("The idle server's share of a core", Target::Under(1.0), Figure { value: share * 100.0, unit: "%" }),

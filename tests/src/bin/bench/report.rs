@@ -1,4 +1,4 @@
-//! Puts a run's table and its plot into `docs/`.
+//! Puts a run into `docs/`: its ten headline rows and their plot on one page, and the others on another.
 
 use std::{fmt::Write, fs};
 
@@ -16,13 +16,19 @@ const STYLE: &str = "text{font:13px system-ui,sans-serif;fill:#1f2933} .name{fon
                      .ours{fill:#e4572e} .theirs{fill:#9aa5b1} \
                      @media(prefers-color-scheme:dark){text{fill:#e4e7eb} .ground{fill:#12181f} .theirs{fill:#616e7c}}";
 
-pub fn write(machine: &str, rows: &[Row]) -> Result<()> {
-    let path = repository("docs/benchmarks.md");
+pub fn write(machine: &str, rows: Vec<Row>) -> Result<()> {
+    let (headlines, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.is_headline);
+    fill("docs/benchmarks.md", &format!("On {machine}:\n\n"), &headlines)?;
+    fill("docs/measuring.md", "", &others)?;
+    Ok(fs::write(repository("docs/benchmarks.svg"), plot(&headlines)?)?)
+}
+
+fn fill(page: &str, preface: &str, rows: &[Row]) -> Result<()> {
+    let path = repository(page);
     let page = fs::read_to_string(&path)?;
     let ((before, _), (_, after)) = page.split_once(BEGIN).zip(page.split_once(END)).context("the marks are gone")?;
     let table: Vec<_> = rows.iter().map(Row::to_string).collect();
-    fs::write(path, format!("{before}{BEGIN}On {machine}:\n\n{HEADER}\n{}\n{END}{after}", table.join("\n")))?;
-    Ok(fs::write(repository("docs/benchmarks.svg"), plot(rows)?)?)
+    Ok(fs::write(path, format!("{before}{BEGIN}{preface}{HEADER}\n{}\n{END}{after}", table.join("\n")))?)
 }
 
 /// A pair of bars for each row that is meant to be many times faster, to the scale of the longer one.

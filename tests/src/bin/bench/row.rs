@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-pub const HEADER: &str = "| Benchmark | Target | Lifeboat | Beside | Ratio | |\n|---|---|---|---|---|---|";
+pub const HEADER: &str = "| Benchmark | Target | Lifeboat | Beside | Ratio | Verdict |\n|---|---|---|---|---|---|";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Figure {
@@ -47,11 +47,17 @@ pub struct Row {
     pub target: Target,
     pub ours: Figure,
     pub beside: Option<(&'static str, Figure)>,
+    /// It is among the ten that the manual shows first.
+    pub is_headline: bool,
 }
 
 impl Row {
     pub fn new(name: impl Into<String>, target: Target, ours: impl Into<Figure>) -> Self {
-        Self { name: name.into(), target, ours: ours.into(), beside: None }
+        Self { name: name.into(), target, ours: ours.into(), beside: None, is_headline: false }
+    }
+
+    pub fn headline(self) -> Self {
+        Self { is_headline: true, ..self }
     }
 
     pub fn beside(self, other: &'static str, figure: impl Into<Figure>) -> Self {
@@ -61,7 +67,7 @@ impl Row {
 
 impl fmt::Display for Row {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { name, target, ours, beside } = self;
+        let Self { name, target, ours, beside, .. } = self;
         // With nothing beside it, a relative target is missed.
         let ratio = beside.map_or(f64::NAN, |(_, other)| ours.value / other.value);
         let (wanted, met) = match *target {

@@ -6,7 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lifeboat_tests::{Api, Context, Result, TestServer, docker::DEBIAN, eventually, json, server::lifeboat};
+use lifeboat_tests::{Api, Context, Replied, Result, TestServer, docker::DEBIAN, eventually, json, server::lifeboat};
+use reqwest::Method;
 
 use crate::{
     containers::{ROUNDS, create_and_run, docker_run},
@@ -57,11 +58,19 @@ pub async fn fork() -> Result<Vec<Row>> {
     let parent = server.runtime(json!({})).await?;
     parent.sh("for n in $(seq 100); do head -c 100000 /dev/urandom > file$n; done; echo 42 > answer").await?;
     let checkpoint = server.post(&format!("{}/checkpoints", parent.path), json!({})).await?.expect(201)?;
-    let [ours, engine] = medians(ROUNDS, async || {
-        Ok([create_and_run(&server, json!({"checkpoint": checkpoint["id"]}), "cat answer").await?, docker_run().await?])
+    let spec = json!({"checkpoint": checkpoint["id"]});
+    let fork = async || create_and_run(&server, spec.clone(), "cat answer").await;
+    let [ours, engine] = medians(ROUNDS, async || Ok([fork().await?, docker_run().await?])).await?;
+    server.request(Method::PUT, "/api/pools/forks").json(&json!({"size": 1, "runtime": spec})).reply().await?.ok()?;
+    let [engine_again, pooled] = medians(ROUNDS, async || {
+        eventually("the pool is full", async || Ok(server.get("/api/pools/forks").await?.ok()?["ready"] == 1)).await?;
+        Ok([docker_run().await?, fork().await?])
     })
     .await?;
     Ok(vec![
         Row::new("Fork a 10 MB workspace and run a command", Target::Within(1.5), ours).beside("`docker run`", engine),
+        Row::new("A fork from a pool, and its first command", Target::TimesFaster(20.0), pooled)
+            .beside("`docker run`", engine_again)
+            .headline(),
     ])
 }

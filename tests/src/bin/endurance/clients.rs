@@ -138,10 +138,12 @@ impl Session<'_> {
     }
 
     async fn project(&self) -> Result<()> {
-        let service = |container| json!({"runtime": {"image": DEBIAN, "as_docker": true, "container": container}});
+        let runtime = |container| json!({"image": DEBIAN, "as_docker": true, "container": container});
+        let service = |container| json!({"runtime": runtime(container), "networks": {"own": []}});
         let shop = json!({"command": ["python3", "-m", "http.server", "8080", "-d", "/srv"]});
         let services = json!({"main": service(json!({})), "shop": service(shop)});
-        let project = self.create("/api/projects", json!({"main": "main", "services": services})).await?;
+        let spec = json!({"main": "main", "services": services, "networks": {"own": {}}});
+        let project = self.create("/api/projects", spec).await?;
         let main = format!("/api/runtimes/{}", text(&project["services"]["main"], "id"));
         self.work(&main, &[("/actions", run("curl --silent --max-time 1 shop:8080 > page"))]).await?;
         self.delete(&format!("/api/projects/{}", text(&project, "id"))).await

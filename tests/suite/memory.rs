@@ -7,10 +7,12 @@ use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 const BYTES: usize = 30_000_000;
 const AT_ONCE: usize = 10;
-const MOST_MEGABYTES: f64 = 300.0;
+/// The manual's 300, less a release's program.
+const MOST_MEGABYTES: f64 = 250.0;
 
 fn assert_bounded(server: &TestServer) -> Result<()> {
-    let peak = process::megabytes(server.pid(), "VmHWM")?;
+    // Without the program, which is twice as large in a build for tests.
+    let peak = process::megabytes(server.pid(), "VmHWM")? - process::megabytes(server.pid(), "RssFile")?;
     eprintln!("the server's peak: {peak:.0} MB");
     assert!(peak < MOST_MEGABYTES, "the server took {peak:.0} MB");
     Ok(())
